@@ -1,0 +1,180 @@
+//! Running the command, and leaving no process behind it.
+
+use std::ffi::CString;
+use std::io::{self, Write};
+use std::net::Ipv4Addr;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::{chown, fchown};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, WaitOptions, kill_process_group};
+use tokio::io::{AsyncWriteExt, BufReader};
+use tokio::net::TcpListener;
+use tokio::net::unix::pipe;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Semaphore;
+use tokio::time::{interval, timeout};
+use yolo_protocol::layout::{GATEWAY_PORT, UID, WORKSPACE};
+use yolo_protocol::link::{MAX_STREAMS, Opener, Purpose};
+use yolo_protocol::message::{Exec, Exit};
+
+use crate::workspace::FILES;
+use crate::{Control, pressure, system};
+
+/// The time between SIGTERM and SIGKILL when the host stops the command.
+const STOP_GRACE: Duration = Duration::from_secs(3);
+/// A process stuck in the kernel must not hold up the result.
+const KILL_PATIENCE: Duration = Duration::from_secs(10);
+const KILLED: u8 = 128 + libc::SIGKILL as u8;
+
+pub async fn run(exec: &Exec, link: &Opener, control: &mut Control) -> Result<Exit> {
+    system::mount_root()?;
+    create_start_folder(exec.folder.as_ref())?;
+    let gateway = TcpListener::bind((Ipv4Addr::LOCALHOST, GATEWAY_PORT)).await?;
+    tokio::spawn(forward_to_gateway(gateway, link.clone()));
+
+    let mut out_of_disk = false;
+    let code = match spawn(exec, link).await? {
+        Ok(main) => tokio::select! {
+            code = supervise(main, control) => code?,
+            () = watch_disk(&mut out_of_disk) => unreachable!("the watch has no end"),
+        },
+        Err(code) => code,
+    };
+    out_of_disk |= pressure::disk_is_full();
+
+    signal_all(Signal::KILL);
+    let _ = timeout(KILL_PATIENCE, reap(None)).await;
+    Ok(Exit { code, out_of_disk, out_of_memory: pressure::memory_ran_out() })
+}
+
+/// The folder where yolo was called may be one that the base lacks.
+fn create_start_folder(folder: &Path) -> Result<()> {
+    let mut path = PathBuf::from(FILES);
+    for name in folder {
+        path.push(name);
+        if !path.is_dir() {
+            std::fs::create_dir(&path)
+                .with_context(|| format!("{} is not a folder in the base", folder.display()))?;
+            chown(&path, Some(UID), Some(UID))?;
+        }
+    }
+    Ok(())
+}
+
+/// Gives the new process, or the status with which a shell would have failed to start it.
+async fn spawn(exec: &Exec, link: &Opener) -> Result<Result<Pid, u8>> {
+    let stdin = input_pipe(link).await?;
+    let stdout = output_pipe(link, Purpose::Stdout).await?;
+    let separate = output_pipe(link, Purpose::Stderr).await?;
+    let mut stderr = if exec.merge_output { stdout.try_clone()? } else { separate };
+
+    let (program, arguments) = exec.argv.split_first().context("the command is empty")?;
+    let folder = CString::new(Path::new(WORKSPACE).join(&exec.folder).into_os_string().into_vec())?;
+    let mut command = Command::new(program);
+    command.args(arguments).env_clear().envs(exec.env.iter().cloned());
+    command.stdin(stdin).stdout(stdout).stderr(stderr.try_clone()?);
+    // SAFETY: `enter` makes only system calls, as the time between fork and exec demands.
+    unsafe { command.pre_exec(move || system::enter(&folder)) };
+
+    Ok(match command.spawn() {
+        Ok(child) => Ok(Pid::from_child(&child)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            writeln!(stderr, "{}: command not found in the VM", program.display())?;
+            Err(127)
+        }
+        Err(error) => {
+            writeln!(stderr, "{}: {error}", program.display())?;
+            Err(126)
+        }
+    })
+}
+
+/// The user owns the pipes, or opening `/dev/stdout` would fail.
+fn user_pipe() -> io::Result<(io::PipeReader, io::PipeWriter)> {
+    let (reader, writer) = io::pipe()?;
+    fchown(&reader, Some(UID), Some(UID))?;
+    Ok((reader, writer))
+}
+
+async fn input_pipe(link: &Opener) -> Result<io::PipeReader> {
+    let (reader, writer) = user_pipe()?;
+    let mut writer = pipe::Sender::from_owned_fd(OwnedFd::from(writer))?;
+    let mut stream = link.open(Purpose::Stdin).await?;
+    tokio::spawn(async move { tokio::io::copy(&mut stream, &mut writer).await });
+    Ok(reader)
+}
+
+async fn output_pipe(link: &Opener, purpose: Purpose) -> Result<io::PipeWriter> {
+    let (reader, writer) = user_pipe()?;
+    let mut reader =
+        BufReader::with_capacity(64 << 10, pipe::Receiver::from_owned_fd(OwnedFd::from(reader))?);
+    let mut stream = link.open(purpose).await?;
+    tokio::spawn(async move {
+        tokio::io::copy_buf(&mut reader, &mut stream).await?;
+        stream.shutdown().await
+    });
+    Ok(writer)
+}
+
+async fn forward_to_gateway(listener: TcpListener, link: Opener) -> Result<()> {
+    // Further connections wait here, because the host ends a link that has too many streams.
+    let slots = Arc::new(Semaphore::new(MAX_STREAMS / 2));
+    loop {
+        let slot = slots.clone().acquire_owned().await?;
+        let (mut client, _) = listener.accept().await?;
+        let mut gateway = link.open(Purpose::Gateway).await?;
+        tokio::spawn(async move {
+            let _slot = slot;
+            client.set_nodelay(true)?;
+            tokio::io::copy_bidirectional(&mut client, &mut gateway).await
+        });
+    }
+}
+
+async fn watch_disk(was_full: &mut bool) {
+    let mut ticks = interval(pressure::DISK_POLL_INTERVAL);
+    loop {
+        ticks.tick().await;
+        *was_full |= pressure::disk_is_full();
+    }
+}
+
+/// Waits for the command's exit status. The only request that can arrive meanwhile is to stop.
+async fn supervise(main: Pid, control: &mut Control) -> Result<u8> {
+    tokio::select! {
+        code = reap(Some(main)) => return code,
+        request = control.receive() => request?,
+    };
+    signal_all(Signal::TERM);
+    timeout(STOP_GRACE, reap(Some(main))).await.unwrap_or(Ok(KILLED))
+}
+
+/// Reaps children, orphans included, until `main` has exited or none is left.
+async fn reap(main: Option<Pid>) -> Result<u8> {
+    let mut exits = signal(SignalKind::child())?;
+    loop {
+        match rustix::process::wait(WaitOptions::NOHANG) {
+            Ok(Some((pid, status))) if Some(pid) == main => {
+                let signalled = status.terminating_signal().map(|signal| 128 + signal);
+                return Ok(status.exit_status().or(signalled).map_or(KILLED, |code| code as u8));
+            }
+            Ok(Some(_)) => {}
+            Ok(None) => drop(exits.recv().await),
+            Err(Errno::CHILD) => return Ok(KILLED),
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
+/// `kill(-1)`: every process but this one.
+fn signal_all(signal: Signal) {
+    let _ = kill_process_group(Pid::INIT, signal);
+}

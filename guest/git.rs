@@ -1,0 +1,66 @@
+//! The base system's git, run as root over the workspace with a git directory that the command never saw.
+
+use std::process::Stdio;
+
+use anyhow::{Context, Result, ensure};
+use tokio::io::AsyncWriteExt;
+use tokio::process::{Child, Command};
+
+use crate::workspace::FILES;
+
+const SETTINGS: [&str; 7] = [
+    "user.name=yolo",
+    "user.email=yolo",
+    "core.fsync=none",
+    "core.safecrlf=false",
+    "core.compression=1",
+    // New files go straight into a pack, so each is compressed once.
+    "core.bigFileThreshold=1",
+    "core.commitGraph=false",
+];
+
+#[derive(Debug, thiserror::Error)]
+#[error("git failed: {complaint}")]
+pub struct Failure {
+    pub code: Option<i32>,
+    complaint: String,
+}
+
+pub struct Git {
+    pub dir: String,
+}
+
+impl Git {
+    /// Starts git, gives it all of `input` and closes its standard input.
+    pub fn spawn(&self, arguments: &[&str], input: &[u8]) -> Result<Child> {
+        let mut child = Command::new("/usr/bin/git")
+            .args(SETTINGS.into_iter().flat_map(|setting| ["-c", setting]))
+            .args(arguments)
+            .env_clear()
+            .envs([("GIT_DIR", self.dir.as_str()), ("GIT_WORK_TREE", FILES)])
+            .current_dir(FILES)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .context("cannot start git")?;
+        let (mut stdin, input) = (child.stdin.take().expect("it is piped"), input.to_vec());
+        tokio::spawn(async move { stdin.write_all(&input).await });
+        Ok(child)
+    }
+
+    pub async fn run(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
+        finish(self.spawn(arguments, input)?).await
+    }
+
+    pub async fn line(&self, arguments: &[&str]) -> Result<String> {
+        Ok(String::from_utf8(self.run(arguments, b"").await?)?.trim_end().to_owned())
+    }
+}
+
+pub async fn finish(child: Child) -> Result<Vec<u8>> {
+    let output = child.wait_with_output().await?;
+    let complaint = String::from_utf8_lossy(&output.stderr).lines().last().unwrap_or("no message").to_owned();
+    ensure!(output.status.success(), Failure { code: output.status.code(), complaint });
+    Ok(output.stdout)
+}

@@ -1,0 +1,50 @@
+//! PID 1 of a yolo VM. It boots knowing nothing about the run, then does what the host asks.
+
+mod boot;
+mod collect;
+mod command;
+mod git;
+mod mounts;
+mod pressure;
+mod stage;
+mod system;
+mod transport;
+mod workspace;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use yolo_protocol::link::{Opener, Purpose};
+use yolo_protocol::message::{Reply, Request, VERSION};
+
+type Control = yolo_protocol::control::Control<Reply, Request>;
+
+fn main() -> ExitCode {
+    if std::process::id() != 1 {
+        eprintln!("yolo-guest runs only inside yolo's VMs. Try: yolo --help");
+        return ExitCode::from(2);
+    }
+    if let Err(error) = boot::boot().and_then(|()| serve()) {
+        eprintln!("yolo-guest: {error:#}");
+    }
+    rustix::fs::sync();
+    let _ = rustix::system::reboot(rustix::system::RebootCommand::PowerOff);
+    ExitCode::FAILURE
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn serve() -> Result<()> {
+    let link = Opener::new(transport::connect()?);
+    let mut control = Control::new(link.open(Purpose::Control).await?);
+    control.send(&Reply::Hello { version: VERSION.into() }).await?;
+    loop {
+        let reply = match control.receive().await? {
+            Request::Prepare(prepare) => workspace::prepare(&prepare).map(|()| Reply::Prepared),
+            Request::Exec(exec) => command::run(&exec, &link, &mut control).await.map(Reply::Exited),
+            // It crossed the command's own exit.
+            Request::Stop => continue,
+            Request::Collect(collect) => collect::send(&collect, &link).await.map(Reply::Collected),
+        };
+        control.send(&reply.unwrap_or_else(|error| Reply::Failed(format!("{error:#}")))).await?;
+    }
+}

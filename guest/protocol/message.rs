@@ -1,0 +1,76 @@
+//! The messages on the control stream. The host asks and the guest answers, in the order written here.
+
+use std::ffi::OsString;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+/// Tells a `yolo-guest` from another release apart.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Request {
+    /// Mount the workspace. Answered by [`Reply::Prepared`].
+    Prepare(Prepare),
+    /// Run a command. Answered by [`Reply::Exited`] once every process is gone.
+    Exec(Exec),
+    /// End the command early. It has no answer of its own.
+    Stop,
+    /// Send the workspace as a pack. Answered by [`Reply::Collected`].
+    Collect(Collect),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Reply {
+    /// Sent unasked, when the guest has booted.
+    Hello {
+        version: String,
+    },
+    Prepared,
+    Exited(Exit),
+    Collected(Collected),
+    /// The request failed, for this reason.
+    Failed(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Prepare {
+    pub clock: SystemTime,
+    pub entropy: [u8; 32],
+    /// The scratch disk holds an earlier VM's work, which is only to be collected.
+    pub recovering: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Exec {
+    pub argv: Vec<OsString>,
+    pub env: Vec<(String, String)>,
+    /// Where to start, relative to the workspace.
+    pub folder: OsString,
+    /// Send standard error on the output stream, which keeps the two in order.
+    pub merge_output: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Exit {
+    /// As a shell reports it: 128 plus the number of a fatal signal.
+    pub code: u8,
+    pub out_of_memory: bool,
+    pub out_of_disk: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Collect {
+    /// The commit whose objects the host already has.
+    pub base: Option<String>,
+    /// Whether to build on the command's own commits and index, which it may have damaged.
+    pub with_commits: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Collected {
+    /// A commit whose tree is the workspace and whose parent, if any, is the guest's HEAD.
+    pub commit: String,
+    /// The first few changed paths that git cannot store.
+    pub left_out: Vec<String>,
+}

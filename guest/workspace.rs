@@ -1,0 +1,94 @@
+//! The workspace: the host's read-only worktree under an overlay whose changes go to the scratch disk.
+
+use std::fs::{self, File};
+use std::os::unix::fs::{chown, lchown};
+use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
+use std::{io, thread};
+
+use anyhow::{Context, Result};
+use rustix::mount::MountFlags;
+use rustix::time::ClockId;
+use yolo_protocol::layout::{SHARE, SHARE_TAG, UID, share};
+use yolo_protocol::message::Prepare;
+
+use crate::mounts::{bind, mount, mount_with, overlay};
+
+const SCRATCH_DISK: &str = "/dev/vdb";
+const RESULT_DISK: &str = "/dev/vdc";
+
+pub const SCRATCH: &str = "/run/yolo/scratch";
+/// Room for building the result that the command cannot have filled.
+pub const RESULT: &str = "/run/yolo/result";
+/// The workspace, as PID 1 sees it.
+pub const FILES: &str = "/run/yolo/workspace";
+/// The command's git directory. It lies outside the workspace, so that it survives `rm -rf .git`.
+pub const GIT_DIR: &str = "/run/yolo/git";
+
+/// How much work a crash of the VM can lose.
+const SYNC_INTERVAL: Duration = Duration::from_secs(2);
+
+pub fn prepare(prepare: &Prepare) -> Result<()> {
+    rustix::time::clock_settime(ClockId::Realtime, prepare.clock.duration_since(UNIX_EPOCH)?.try_into()?)?;
+    fs::write("/dev/urandom", prepare.entropy)?;
+
+    mount_with(MountFlags::RDONLY, "virtiofs", SHARE_TAG, SHARE, "")?;
+    // Both disks start as holes, which read as the zeros that ext4 would otherwise write.
+    mount_with(MountFlags::NOATIME, "ext4", SCRATCH_DISK, SCRATCH, "noinit_itable")?;
+    mount("ext4", RESULT_DISK, RESULT, "noinit_itable,nobarrier")?;
+
+    let worktree = format!("{SHARE}/{}", share::WORKTREE);
+    let changes = format!("{SCRATCH}/workspace");
+    let git_dir = format!("{SCRATCH}/git");
+    if prepare.recovering {
+        // As an upper layer again, the changes would name lower files by the earlier share's node ids.
+        let layers = format!("lowerdir={changes}:{worktree},redirect_dir=follow,xino=on");
+        mount_with(MountFlags::RDONLY, "overlay", "overlay", FILES, &layers)?;
+    } else {
+        seed_git_dir(&git_dir)?;
+        fs::create_dir(&changes)?;
+        let pointer = format!("{changes}/.git");
+        fs::write(&pointer, format!("gitdir: {GIT_DIR}\n"))?;
+        chown(&pointer, Some(UID), Some(UID))?;
+        chown(&changes, Some(UID), Some(UID))?;
+        overlay(&worktree, &changes, FILES)?;
+        keep_synced(File::open(SCRATCH)?);
+    }
+    bind(&git_dir, GIT_DIR)
+}
+
+/// Makes a git directory at the base, from what the host generated.
+pub fn seed_git_dir(target: &str) -> Result<()> {
+    copy_for_user(&Path::new(SHARE).join(share::SEED), target.as_ref())
+        .context("cannot create the git directory")
+}
+
+fn copy_for_user(source: &Path, target: &Path) -> io::Result<()> {
+    if source.is_dir() {
+        fs::create_dir(target)?;
+        for entry in fs::read_dir(source)? {
+            let name = entry?.file_name();
+            copy_for_user(&source.join(&name), &target.join(&name))?;
+        }
+    } else {
+        copy_with_time(source, target)?;
+    }
+    lchown(target, Some(UID), Some(UID))
+}
+
+/// Git distrusts the index entries that are as new as the index, so a copy must not look newer.
+pub fn copy_with_time(source: &Path, target: &Path) -> io::Result<()> {
+    let mut source = File::open(source)?;
+    let mut target = File::create(target)?;
+    io::copy(&mut source, &mut target)?;
+    target.set_modified(source.metadata()?.modified()?)
+}
+
+fn keep_synced(disk: File) {
+    thread::spawn(move || {
+        loop {
+            let _ = rustix::fs::syncfs(&disk);
+            thread::sleep(SYNC_INTERVAL);
+        }
+    });
+}

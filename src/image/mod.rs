@@ -1,0 +1,6 @@
+//! What a guest is made of: the base system, and a layer for each agent.
+
+mod apt;
+pub mod base;
+mod cache;
+pub mod npm;

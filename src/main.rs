@@ -1,0 +1,20 @@
+//! `cli` calls `run`, `run` calls the rest, and nothing calls back up.
+
+mod agent;
+mod arch;
+mod cli;
+mod config;
+mod error;
+mod event;
+mod gateway;
+mod host;
+mod image;
+mod process;
+mod repo;
+mod run;
+mod text;
+mod vm;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

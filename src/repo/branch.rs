@@ -1,0 +1,98 @@
+//! The one ref that a run creates.
+
+use anyhow::{Result, ensure};
+use git2::Oid;
+
+use super::Repo;
+use crate::error::Problem;
+use crate::process::Run;
+use crate::text::shell_word;
+
+/// A file name holds 255 bytes, and git adds `.lock`.
+const MAX_COMPONENT_BYTES: usize = 240;
+/// Objects and refs must be on disk before the run's own copy of the work is deleted.
+pub(super) const DURABLE: [&str; 4] = ["-c", "core.fsync=objects,reference", "-c", "core.fsyncMethod=batch"];
+
+impl Repo {
+    /// Refuses a name that the user chose and that could not be created.
+    pub async fn check_branch_name(&self, name: &str) -> Result<()> {
+        let is_valid = git2::Branch::name_is_valid(name).unwrap_or(false)
+            && name != "@"
+            && name.split('/').all(|component| component.len() <= MAX_COMPONENT_BYTES);
+        let hint = "use letters, digits, `-` and `/`, as in: --branch fix/login";
+        ensure!(is_valid, Problem::usage(format!("`{name}` is not a valid branch name"), hint));
+
+        let taken = self.branches().await?;
+        if let Some(obstacle) = taken.iter().find(|branch| collide(branch, name)) {
+            let message = if obstacle == name {
+                format!("the branch `{name}` already exists")
+            } else {
+                format!("git cannot have a branch `{name}` beside `{obstacle}`")
+            };
+            let hint =
+                format!("use a free name, such as: --branch {}", shell_word(&nearest_free(name, &taken)));
+            return Err(Problem::usage(message, hint).into());
+        }
+        Ok(())
+    }
+
+    /// Creates a branch under `wanted` or the nearest free name, which it returns. It moves no ref.
+    pub async fn create_branch(&self, wanted: &str, commit: Oid) -> Result<String> {
+        let mut name = nearest_free(wanted, &self.branches().await?);
+        loop {
+            let mut create = self.git();
+            create.args(DURABLE).args([
+                "update-ref",
+                "--no-deref",
+                "-m",
+                "yolo: result",
+                &format!("refs/heads/{name}"),
+            ]);
+            let Err(error) = create.args([&commit.to_string(), ""]).bytes().await else { return Ok(name) };
+            // Another run may have taken the name just now.
+            let next = nearest_free(wanted, &self.branches().await?);
+            if next == name {
+                return Err(error.context(format!("cannot create the branch {name}")));
+            }
+            name = next;
+        }
+    }
+
+    /// Includes the current branch, even before its first commit.
+    async fn branches(&self) -> Result<Vec<String>> {
+        let mut list = self.git();
+        let list = list.args(["for-each-ref", "--format=%(refname)", "refs/heads"]).text();
+        let (list, current) = tokio::try_join!(list, self.current_branch())?;
+        let names = list.lines().chain(current.as_deref());
+        Ok(names.filter_map(|name| name.strip_prefix("refs/heads/")).map(String::from).collect())
+    }
+}
+
+/// A name cannot be both a branch and a folder of branches.
+fn collide(one: &str, other: &str) -> bool {
+    one.split('/').zip(other.split('/')).all(|(one, other)| one == other)
+}
+
+fn nearest_free(wanted: &str, taken: &[String]) -> String {
+    let folder_is_blocked = taken.iter().any(|branch| collide(branch, wanted) && branch.len() < wanted.len());
+    let stem = if folder_is_blocked { wanted.replace('/', "-") } else { wanted.into() };
+    let mut names = std::iter::once(stem.clone()).chain((2..).map(|number| format!("{stem}-{number}")));
+    names.find(|name| !taken.iter().any(|branch| collide(branch, name))).expect("the numbers do not end")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_blocked_name_gives_way_to_the_nearest() {
+        let free = |wanted, taken: &[&str]| {
+            nearest_free(wanted, &taken.iter().map(|&name| name.into()).collect::<Vec<_>>())
+        };
+        assert_eq!(free("yolo/a", &["yolo/ab", "yolo-a"]), "yolo/a");
+        assert_eq!(free("yolo/a", &["yolo/a", "yolo/a-2"]), "yolo/a-3");
+        assert_eq!(free("yolo/a", &["yolo/a/b"]), "yolo/a-2");
+        assert_eq!(free("yolo/a", &["yolo"]), "yolo-a");
+        assert_eq!(free("yolo/a", &["yolo", "yolo-a/x"]), "yolo-a-2");
+    }
+}

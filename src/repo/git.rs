@@ -1,0 +1,70 @@
+//! Starting the git program, on the user's repository or on one of yolo's own.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use git2::Oid;
+use tokio::process::Command;
+
+use crate::host::Host;
+
+/// No hook and no file monitor runs for yolo.
+const INERT: [&str; 4] = ["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"];
+
+#[derive(Clone)]
+pub struct Git {
+    program: PathBuf,
+}
+
+impl Git {
+    pub fn find(host: &Host) -> Result<Self> {
+        Ok(Self { program: host.require("git", "git")? })
+    }
+
+    /// With the user's own environment and settings.
+    pub fn as_user(&self, folder: &Path) -> Command {
+        let mut command = Command::new(&self.program);
+        command.args(INERT).current_dir(folder).env("GIT_OPTIONAL_LOCKS", "0").env("LC_ALL", "C");
+        command
+    }
+
+    /// With no settings but those that yolo wrote, so no filter, sparse pattern or replacement applies.
+    pub fn isolated(&self, git_dir: &Path) -> Command {
+        let mut command = Command::new(&self.program);
+        command.args(INERT).current_dir(git_dir).env_clear().env("GIT_DIR", ".");
+        command.env("GIT_CONFIG_NOSYSTEM", "1").env("GIT_ATTR_NOSYSTEM", "1");
+        command
+    }
+}
+
+/// Takes only a whole id, of either hash function.
+pub fn parse_id(hex: &str) -> Result<Oid> {
+    ensure!(matches!(hex.len(), 40 | 64), "an object id has the wrong length");
+    let format = if hex.len() == 64 { git2::ObjectFormat::Sha256 } else { git2::ObjectFormat::Sha1 };
+    Ok(Oid::from_str_ext(hex, format)?)
+}
+
+/// The input of `pack-objects --revs` for what `wanted` reaches and `known` does not.
+pub fn revisions(wanted: Oid, known: Option<Oid>) -> String {
+    format!("{wanted}\n{}", known.map(|known| format!("^{known}\n")).unwrap_or_default())
+}
+
+/// A string as git's settings and lists of alternates quote it.
+pub fn quoted(text: impl AsRef<OsStr>) -> Vec<u8> {
+    let mut quoted = vec![b'"'];
+    for &byte in text.as_ref().as_encoded_bytes() {
+        match byte {
+            b'\n' => quoted.extend(b"\\n"),
+            b'"' | b'\\' => quoted.extend([b'\\', byte]),
+            _ => quoted.push(byte),
+        }
+    }
+    quoted.push(b'"');
+    quoted
+}
+
+/// The fields of output that git wrote with `-z`.
+pub fn fields(output: &[u8]) -> impl Iterator<Item = &[u8]> {
+    output.strip_suffix(b"\0").into_iter().flat_map(|output| output.split(|&byte| byte == 0))
+}

@@ -1,0 +1,162 @@
+//! Git on the host: the user's repository, what a guest is given of it, and what comes back.
+
+mod base;
+mod branch;
+mod diffstat;
+mod git;
+mod patch;
+mod quarantine;
+mod seed;
+mod stage;
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use tokio::process::Command;
+
+pub use self::base::Base;
+pub use self::diffstat::FileChange;
+pub use self::git::{Git, parse_id};
+pub use self::quarantine::{Quarantine, Work};
+pub use self::stage::{Gaps, Stage};
+use crate::error::Problem;
+use crate::host::Host;
+use crate::process::{Failed, Run};
+
+/// The user's repository. Importing a result and creating its branch are the only writes to it.
+pub struct Repo {
+    git: Git,
+    git_dir: PathBuf,
+    /// What all of the repository's worktrees share.
+    pub common_dir: PathBuf,
+    objects: PathBuf,
+    /// The top of the user's working files. A bare repository has none.
+    pub checkout: Option<PathBuf>,
+    /// Where yolo was called, relative to that top.
+    pub subfolder: PathBuf,
+    object_format: String,
+    /// Lower-case keys and their values, weakest first.
+    config: Vec<(String, String)>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Identity {
+    pub name: String,
+    pub email: String,
+}
+
+impl Repo {
+    pub async fn discover(host: &Host, folder: &Path) -> Result<Self> {
+        let git = Git::find(host)?;
+        let (mut locate, mut list) = (git.as_user(folder), git.as_user(folder));
+        locate.args(["rev-parse", "--show-object-format", "--is-inside-work-tree", "--path-format=absolute"]);
+        locate.args(["--git-dir", "--git-common-dir", "--git-path", "objects", "--show-prefix"]);
+        let (located, config) = tokio::join!(locate.bytes(), list.args(["config", "--list", "-z"]).bytes());
+        let located = located.map_err(|error| not_a_repository(error, folder))?;
+        let lines = located.strip_suffix(b"\n").unwrap_or_default().splitn(6, |&byte| byte == b'\n');
+        let lines = lines.map(OsStr::from_bytes).collect::<Vec<_>>();
+        let [object_format, has_checkout, git_dir, common_dir, objects, subfolder] = lines[..] else {
+            return Err(too_old().into());
+        };
+        anyhow::ensure!(Path::new(git_dir).is_absolute(), too_old());
+
+        let subfolder = Path::new(subfolder).components().collect::<PathBuf>();
+        let top =
+            folder.ancestors().nth(subfolder.components().count()).context("git misplaced the checkout")?;
+        let config = config?;
+        let config = git::fields(&config).map(String::from_utf8_lossy).map(|entry| {
+            let (key, value) = entry.split_once('\n').unwrap_or((&entry, "true"));
+            (key.to_owned(), value.to_owned())
+        });
+        Ok(Self {
+            git,
+            git_dir: git_dir.into(),
+            common_dir: common_dir.into(),
+            objects: objects.into(),
+            checkout: (has_checkout == "true").then(|| top.into()),
+            subfolder,
+            object_format: object_format.display().to_string(),
+            config: config.collect(),
+        })
+    }
+
+    fn git(&self) -> Command {
+        // The user may remove the folder where yolo was called, or the whole worktree, during a run.
+        let mut command = self.git.as_user(&self.common_dir);
+        command.env("GIT_DIR", if self.git_dir.exists() { &self.git_dir } else { &self.common_dir });
+        command.env_remove("GIT_WORK_TREE").env_remove("GIT_INDEX_FILE");
+        command
+    }
+
+    fn setting(&self, key: &str) -> Option<&str> {
+        self.config.iter().rev().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
+    }
+
+    fn is_partial_clone(&self) -> bool {
+        self.config.iter().any(|(key, _)| key == "extensions.partialclone" || key.ends_with(".promisor"))
+    }
+
+    /// Who `git commit` would say that the author is, if it could tell.
+    pub async fn identity(&self) -> Option<Identity> {
+        let line = self.git().args(["var", "GIT_AUTHOR_IDENT"]).text().await.ok()?;
+        let (name, rest) = line.split_once(" <")?;
+        let email = rest.split_once('>')?.0;
+        (!email.is_empty()).then(|| Identity { name: name.into(), email: email.into() })
+    }
+
+    /// The paths whose changes are in no commit.
+    pub async fn uncommitted(&self) -> Result<Vec<Vec<u8>>> {
+        let Some(checkout) = &self.checkout else { return Ok(Vec::new()) };
+        let mut status = self.git();
+        // Comparing a file with the index would run its filter.
+        let filters = self.config.iter().filter(|(key, _)| key.starts_with("filter."));
+        for (key, _) in filters {
+            status.arg(format!("--config-env={key}=YOLO_EMPTY"));
+        }
+        status.env("YOLO_EMPTY", "").current_dir(checkout).env("GIT_WORK_TREE", checkout);
+        status.args([
+            "status",
+            "--porcelain",
+            "-z",
+            "--no-renames",
+            "--untracked-files=normal",
+            "--ignore-submodules=dirty",
+        ]);
+        Ok(git::fields(&status.bytes().await?).filter_map(|entry| entry.get(3..)).map(Vec::from).collect())
+    }
+}
+
+impl Identity {
+    /// For a user whose git has no identity.
+    pub fn anonymous() -> Self {
+        Self { name: "yolo".into(), email: "yolo@localhost".into() }
+    }
+
+    pub const HOW_TO_SET: &str =
+        "git config --global user.name NAME && git config --global user.email ADDRESS";
+}
+
+fn too_old() -> Problem {
+    Problem::failure(
+        "git is too old, or the repository's path holds a line break",
+        "install git 2.32 or later",
+    )
+}
+
+fn not_a_repository(error: anyhow::Error, folder: &Path) -> anyhow::Error {
+    match error.downcast_ref::<Failed>() {
+        Some(failed) if failed.complaint.contains("not a git repository") => Problem::usage(
+            format!("{} is not in a git repository", folder.display()),
+            "go to one, or make one here: git init && git add -A && git commit -m Start",
+        )
+        .into(),
+        Some(failed) => {
+            Problem::usage(format!("git cannot use this repository: {}", failed.complaint), "git status")
+                .into()
+        }
+        None => error,
+    }
+}

@@ -1,0 +1,235 @@
+//! The host's side of the conversation with a guest, which may lie, stall or vanish at any point.
+
+use std::path::Path;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use bytesize::ByteSize;
+use futures::FutureExt;
+use futures::future::maybe_done;
+use tokio::fs::File;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::time::{sleep, timeout};
+use yolo_protocol::control::Control;
+use yolo_protocol::link::{Acceptor, Acceptors, Stream};
+use yolo_protocol::message::{Collect, Collected, Exec, Exit, Prepare, Reply, Request, VERSION};
+
+use super::machine::Machine;
+use super::share::{self, Root};
+use super::{Size, Started, VmFolder, Vmm, initramfs};
+use crate::config::units::show_size;
+use crate::error::Problem;
+use crate::host::Host;
+
+const PREPARE_PATIENCE: Duration = Duration::from_secs(300);
+/// From asking the command to stop, or from its exit, to the end of its output.
+const STOP_PATIENCE: Duration = Duration::from_secs(60);
+const COLLECT_PATIENCE: Duration = Duration::from_secs(30 * 60);
+const CHUNK_BYTES: usize = 64 << 10;
+
+/// Takes a command's output as it arrives.
+pub trait Sink {
+    async fn stdout(&self, bytes: &[u8]);
+    async fn stderr(&self, bytes: &[u8]);
+    /// The command is ending, so what is left must be taken without waiting for anyone.
+    fn hurry(&self);
+}
+
+/// All that a command is connected to.
+pub struct Stdio<'a, S> {
+    pub input: Box<dyn AsyncRead + Unpin + 'a>,
+    pub output: &'a S,
+    pub gateway: &'a dyn Fn(Stream),
+}
+
+pub struct Guest {
+    machine: Machine,
+    control: Control<Request, Reply>,
+    streams: Acceptors,
+    is_idle: bool,
+    /// Last, so that it is removed after the processes that use it have ended.
+    _folder: Rc<VmFolder>,
+}
+
+impl Guest {
+    pub(super) async fn boot(
+        host: &Host,
+        vmm: &dyn Vmm,
+        folder: &Rc<VmFolder>,
+        roots: &[Root],
+        size: Size,
+        patience: Duration,
+    ) -> Result<Self> {
+        let share = share::spawn(host, folder, roots)?;
+        let Started { process, link } =
+            vmm.start(folder, size.cpus.unwrap_or(vmm.default_cpus()), size.memory)?;
+        let mut machine = Machine::new(process, share);
+        let greet = async {
+            let mut streams = Acceptors::new(link.await?);
+            let mut control = Control::new(streams.control.accept().await.map_err(link_error)?);
+            let Reply::Hello { version } = receive(&mut control).await? else { bail!(OUT_OF_TURN) };
+            let mismatch = format!("yolo is version {VERSION}, but yolo-guest is {version}");
+            ensure!(version == VERSION, Problem::failure(mismatch, initramfs::REINSTALL));
+            Ok((control, streams))
+        };
+        match machine.during(within(patience, "boot", greet)).await {
+            Ok((control, streams)) => {
+                Ok(Self { machine, control, streams, is_idle: true, _folder: folder.clone() })
+            }
+            Err(error) => Err(explain(machine, error)
+                .await
+                .context(format!("{} cannot boot the guest", vmm.describe()))),
+        }
+    }
+
+    /// Ends the VM after `error`, and adds what its console said.
+    pub async fn explain(self, error: anyhow::Error) -> anyhow::Error {
+        explain(self.machine, error).await
+    }
+
+    pub async fn prepare(&mut self, recovering: bool) -> Result<()> {
+        let mut entropy = [0; 32];
+        getrandom::fill(&mut entropy)?;
+        let control = &mut self.control;
+        let conversation = async {
+            send(control, Request::Prepare(Prepare { clock: SystemTime::now(), entropy, recovering }))
+                .await?;
+            ensure!(receive(control).await? == Reply::Prepared, OUT_OF_TURN);
+            Ok(())
+        };
+        self.machine.during(within(PREPARE_PATIENCE, "mount the workspace", conversation)).await
+    }
+
+    /// Runs a command to its end. When `stop` is ready first, the command is ended early.
+    pub async fn exec(
+        &mut self,
+        exec: Exec,
+        stdio: Stdio<'_, impl Sink>,
+        stop: impl Future<Output = ()>,
+    ) -> Result<Exit> {
+        let Self { machine, control, streams, .. } = self;
+        let Stdio { mut input, output, gateway } = stdio;
+        let feed = async {
+            let mut stream = streams.stdin.accept().await?;
+            let _ = tokio::io::copy(&mut input, &mut stream).await;
+            stream.shutdown().await
+        };
+        let forward = async {
+            while let Ok(stream) = streams.gateway.accept().await {
+                gateway(stream);
+            }
+        };
+        let stdout = drain(&mut streams.stdout, async |bytes| output.stdout(bytes).await);
+        let stderr = drain(&mut streams.stderr, async |bytes| output.stderr(bytes).await);
+        let mut drained = pin!(maybe_done(async { tokio::join!(stdout, stderr) }));
+
+        let conversation = async {
+            let exit = async {
+                let reply = tokio::select! {
+                    reply = async { send(control, Request::Exec(exec)).await?; receive(control).await } => Some(reply?),
+                    () = stop => None,
+                };
+                output.hurry();
+                let stopped = async {
+                    send(control, Request::Stop).await?;
+                    receive(control).await
+                };
+                match reply {
+                    Some(reply) => Ok(reply),
+                    None => within(STOP_PATIENCE, "stop the command", stopped).await,
+                }
+            };
+            let background =
+                async { tokio::join!(feed, forward, drained.as_mut(), std::future::pending::<()>()) };
+            let reply = tokio::select! {
+                reply = exit => reply?,
+                _ = background => unreachable!("it includes a future that never ends"),
+            };
+            let Reply::Exited(exit) = reply else { bail!(OUT_OF_TURN) };
+            // The work matters more than output that never ends.
+            tokio::select! { () = drained => (), () = sleep(STOP_PATIENCE) => () }
+            Ok(exit)
+        };
+        machine.during(conversation).await
+    }
+
+    /// Whether the guest answered the last request for its work, and so can be asked again.
+    pub fn is_idle(&self) -> bool {
+        self.is_idle
+    }
+
+    /// Has the guest send its workspace, and stores the pack unread at `pack`.
+    pub async fn collect(&mut self, request: Collect, pack: &Path, limit: ByteSize) -> Result<Collected> {
+        let Self { machine, control, streams, is_idle, .. } = self;
+        *is_idle = false;
+        let conversation = async {
+            send(control, Request::Collect(request)).await?;
+            let stream = streams.pack.accept().await.map_err(link_error)?;
+            store(stream, pack, limit).await?;
+            let reply = control.receive().await.map_err(link_error)?;
+            *is_idle = true;
+            let Reply::Collected(collected) = unless_failed(reply)? else { bail!(OUT_OF_TURN) };
+            Ok(collected)
+        };
+        machine.during(within(COLLECT_PATIENCE, "send its work", conversation)).await
+    }
+}
+
+const OUT_OF_TURN: &str = "the guest answered out of turn";
+
+async fn explain(machine: Machine, error: anyhow::Error) -> anyhow::Error {
+    let problem = Problem::of(&error);
+    Problem { message: problem.message.clone() + &machine.last_words().await, ..problem }.into()
+}
+
+async fn within<T>(patience: Duration, goal: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = |_| anyhow!("the guest did not {goal} within {}", humantime::format_duration(patience));
+    timeout(patience, work).map(|result| result.map_err(late)?).await
+}
+
+fn link_error(error: std::io::Error) -> anyhow::Error {
+    match error.kind() {
+        std::io::ErrorKind::InvalidData => anyhow!("the guest sent a malformed message"),
+        std::io::ErrorKind::InvalidInput => anyhow!("the command and its variables are too long to send"),
+        _ => anyhow!("the VM stopped"),
+    }
+}
+
+async fn send(control: &mut Control<Request, Reply>, request: Request) -> Result<()> {
+    control.send(&request).await.map_err(link_error)
+}
+
+async fn receive(control: &mut Control<Request, Reply>) -> Result<Reply> {
+    unless_failed(control.receive().await.map_err(link_error)?)
+}
+
+fn unless_failed(reply: Reply) -> Result<Reply> {
+    match reply {
+        Reply::Failed(reason) => bail!("in the guest: {}", crate::text::headline(&reason, 500)),
+        reply => Ok(reply),
+    }
+}
+
+/// An error ends the output early. It means that the link is gone, which the conversation reports.
+async fn drain(streams: &mut Acceptor, take: impl AsyncFn(&[u8])) -> std::io::Result<()> {
+    let mut stream = streams.accept().await?;
+    let mut chunk = vec![0; CHUNK_BYTES];
+    while let count @ 1.. = stream.read(&mut chunk).await? {
+        take(&chunk[..count]).await;
+    }
+    Ok(())
+}
+
+async fn store(stream: Stream, path: &Path, limit: ByteSize) -> Result<()> {
+    let mut file = File::create(path).await.with_context(|| format!("cannot create {}", path.display()))?;
+    let mut capped = BufReader::with_capacity(CHUNK_BYTES, stream.take(limit.0 + 1));
+    let size = tokio::io::copy_buf(&mut capped, &mut file).await.context("cannot store the result")?;
+    ensure!(
+        size <= limit.0,
+        "the guest's pack is over the limit of {}, the size of its disk",
+        show_size(limit)
+    );
+    Ok(())
+}

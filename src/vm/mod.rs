@@ -1,0 +1,56 @@
+//! Virtual machines: picking a VMM, booting the guest on it, and talking to that guest.
+
+mod cloud_hypervisor;
+mod folder;
+mod guest;
+pub mod initramfs;
+pub mod kvm;
+mod machine;
+mod qemu;
+mod select;
+pub mod share;
+
+use anyhow::Result;
+use bytesize::ByteSize;
+use futures::future::LocalBoxFuture;
+use tokio::net::UnixStream;
+
+pub use self::folder::{MKFS, VmFolder};
+pub use self::guest::{Guest, Sink, Stdio};
+pub use self::select::{Candidates, VmmChoice};
+use crate::process::Tethered;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Size {
+    /// Left to the VMM when it is not set.
+    pub cpus: Option<u32>,
+    pub memory: ByteSize,
+    pub disk: ByteSize,
+}
+
+/// A program that runs guests.
+pub trait Vmm {
+    /// Its name, and how it runs the guest.
+    fn describe(&self) -> String;
+
+    fn default_cpus(&self) -> u32 {
+        crate::host::default_guest_cpus()
+    }
+
+    /// Starts a guest from the files in `folder`, which is all that the VMM is told about.
+    fn start<'a>(&'a self, folder: &'a VmFolder, cpus: u32, memory: ByteSize) -> Result<Started<'a>>;
+}
+
+pub struct Started<'a> {
+    /// Its standard output is the guest's console.
+    process: Tethered,
+    /// Ready once the guest can be talked to.
+    link: LocalBoxFuture<'a, Result<UnixStream>>,
+}
+
+/// The kernel's arguments, then the guest program's.
+fn command_line(guest_argument: &str) -> String {
+    // A panic resets the guest at once, which ends the attempt.
+    const GENERAL: &str = "quiet panic=-1 cryptomgr.notests audit=0 LD_LIBRARY_PATH=/lib";
+    format!("{GENERAL} {} -- {guest_argument}", crate::arch::KERNEL_ARGUMENTS)
+}

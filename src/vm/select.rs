@@ -1,0 +1,161 @@
+//! Picking a VMM, and falling to the next when one cannot boot the guest.
+
+use std::fs;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+
+use super::share::Root;
+use super::{Guest, Size, VmFolder, Vmm, cloud_hypervisor, kvm, qemu};
+use crate::config::units::show_size;
+use crate::error::Problem;
+use crate::event::Reporter;
+use crate::host::{Host, create_private_folder};
+
+/// A KVM that passes every check can still fail to run a guest, and does so by hanging.
+const BOOT_PATIENCE_WITH_FALLBACK: Duration = Duration::from_secs(60);
+const BOOT_PATIENCE: Duration = Duration::from_secs(300);
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+pub enum VmmChoice {
+    /// The first of the others that works
+    #[default]
+    Auto,
+    CloudHypervisor,
+    /// On KVM if that works, else emulating
+    Qemu,
+    QemuKvm,
+    QemuEmulated,
+}
+
+/// The VMMs that are worth trying, best first.
+pub struct Candidates {
+    vmms: Vec<Box<dyn Vmm>>,
+    /// Why the guest will be emulated, when that was not asked for.
+    pub without_kvm: Option<Problem>,
+    memory: FailureMemory,
+}
+
+impl Candidates {
+    pub async fn find(host: &Host, choice: VmmChoice) -> Result<Self> {
+        use VmmChoice::*;
+        let memory = FailureMemory::new(host);
+        let mut without_kvm = kvm::check().err().filter(|_| choice != QemuEmulated);
+        if let (Some(problem), CloudHypervisor | QemuKvm) = (&without_kvm, choice) {
+            let hint =
+                format!("{}\nor leave out --vmm, to emulate", problem.hint.as_deref().unwrap_or_default());
+            bail!(Problem::failure(format!("that VMM needs KVM, but {problem}"), hint));
+        }
+
+        let mut vmms = Vec::<Box<dyn Vmm>>::new();
+        if without_kvm.is_none() && matches!(choice, Auto | CloudHypervisor) {
+            vmms.extend(cloud_hypervisor::CloudHypervisor::find(host).map(|vmm| Box::new(vmm) as _));
+        }
+        if choice == CloudHypervisor {
+            let missing = Problem::failure(
+                "cloud-hypervisor is not installed",
+                "put it on your PATH, or leave out --vmm",
+            );
+            return if vmms.is_empty() {
+                Err(missing.into())
+            } else {
+                Ok(Self { vmms, without_kvm, memory })
+            };
+        }
+        match qemu::Qemu::find(host).await {
+            Ok(qemu) => {
+                if without_kvm.is_none() && choice != QemuEmulated {
+                    vmms.push(Box::new(qemu.on_kvm()));
+                }
+                if choice != QemuKvm {
+                    let had_kvm = !vmms.is_empty();
+                    vmms.retain(|vmm| !memory.has_failed(vmm.as_ref()));
+                    if had_kvm && vmms.is_empty() {
+                        without_kvm =
+                            Some(Problem::failure("KVM failed to boot a guest earlier", memory.hint()));
+                    }
+                    vmms.push(Box::new(qemu));
+                }
+            }
+            Err(error) if vmms.is_empty() => return Err(error),
+            Err(_) => {}
+        }
+        Ok(Self { vmms, without_kvm, memory })
+    }
+
+    pub fn best(&self) -> &dyn Vmm {
+        self.vmms[0].as_ref()
+    }
+
+    /// States the VM that a run will get.
+    pub fn announce(&self, size: Size, reporter: &Reporter) {
+        let cpus = size.cpus.unwrap_or(self.best().default_cpus());
+        let (memory, disk) = (show_size(size.memory), show_size(size.disk));
+        let cpus = crate::text::count(cpus as usize, "CPU");
+        reporter.info(format!("{}: {cpus}, {memory} memory, {disk} disk", self.best().describe()));
+        if let Some(problem) = &self.without_kvm {
+            // Most people without KVM can do nothing about it, so only a command is worth a second line.
+            let command =
+                problem.hint.clone().filter(|hint| hint.starts_with("sudo") || hint.starts_with("rm"));
+            reporter.notice(format!("the VM is emulated and slow, because {problem}"), command);
+        }
+    }
+
+    pub async fn boot(
+        &self,
+        host: &Host,
+        folder: VmFolder,
+        roots: &[Root],
+        size: Size,
+        reporter: &Reporter,
+    ) -> Result<Guest> {
+        let folder = &Rc::new(folder);
+        for (index, vmm) in self.vmms.iter().enumerate() {
+            let next = self.vmms.get(index + 1);
+            let patience = if next.is_some() { BOOT_PATIENCE_WITH_FALLBACK } else { BOOT_PATIENCE };
+            match (Guest::boot(host, vmm.as_ref(), folder, roots, size, patience).await, next) {
+                (Ok(guest), _) => {
+                    // Only now is it clear that the fault was theirs, and not the guest's or the disk's.
+                    self.vmms[..index].iter().for_each(|failed| self.memory.record(failed.as_ref()));
+                    return Ok(guest);
+                }
+                (Err(error), Some(next)) => {
+                    reporter.notice(format!("{error:#}\ntrying {}", next.describe()), None);
+                    folder.remove_sockets()?;
+                }
+                (Err(error), None) => return Err(error),
+            }
+        }
+        unreachable!("there is always a candidate")
+    }
+}
+
+/// Which VMMs have failed since the host last started.
+struct FailureMemory {
+    folder: PathBuf,
+    host_boot: String,
+}
+
+impl FailureMemory {
+    fn new(host: &Host) -> Self {
+        let host_boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        Self { folder: host.cache().join("failed-vmms"), host_boot }
+    }
+
+    fn has_failed(&self, vmm: &dyn Vmm) -> bool {
+        fs::read_to_string(self.folder.join(vmm.describe())).is_ok_and(|boot| boot == self.host_boot)
+    }
+
+    /// Forgetting costs only time.
+    fn record(&self, vmm: &dyn Vmm) {
+        if create_private_folder(&self.folder).is_ok() {
+            let _ = fs::write(self.folder.join(vmm.describe()), &self.host_boot);
+        }
+    }
+
+    fn hint(&self) -> String {
+        format!("rm -r {}  # to try it again", crate::text::shell_word(&self.folder.to_string_lossy()))
+    }
+}
