@@ -55,8 +55,8 @@ impl Quarantine {
         if stage.history().join("shallow").exists() {
             fs::copy(stage.history().join("shallow"), git_dir.join("shallow"))?;
         }
-        let quarantine =
-            Self { git: repo.git.clone(), objects: Repository::open_bare(&git_dir)?, git_dir, base };
+        // Not `open_bare`, which overlooks that a history is shallow.
+        let quarantine = Self { git: repo.git.clone(), objects: Repository::open(&git_dir)?, git_dir, base };
         let check = async {
             let mut index = quarantine.git();
             index
