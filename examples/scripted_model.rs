@@ -14,8 +14,12 @@ fn main() -> anyhow::Result<ExitCode> {
     let [command, answer, program, arguments @ ..] = &arguments[..] else {
         anyhow::bail!("usage: scripted_model COMMAND ANSWER PROGRAM [ARGUMENT...]");
     };
-    let script =
-        model::Script { key: KEY.into(), command: command.into(), answer: answer.into(), fails: false };
+    let script = model::Script {
+        key: KEY.into(),
+        command: command.into(),
+        answer: answer.into(),
+        ..Default::default()
+    };
     let model = model::Model::start(script);
     let status = Command::new(program)
         .args(arguments)

@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use std::net::Ipv4Addr;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::{chown, fchown};
+use std::os::unix::fs::fchown;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,8 +25,8 @@ use yolo_protocol::layout::{GATEWAY_PORT, UID, WORKSPACE};
 use yolo_protocol::link::{MAX_STREAMS, Opener, Purpose};
 use yolo_protocol::message::{Exec, Exit};
 
-use crate::workspace::FILES;
-use crate::{Control, pressure, system};
+use crate::workspace::{FILES, create_for_user};
+use crate::{Control, conversation, pressure, system};
 
 /// The time between SIGTERM and SIGKILL when the host stops the command.
 const STOP_GRACE: Duration = Duration::from_secs(3);
@@ -36,7 +36,9 @@ const KILLED: u8 = 128 + libc::SIGKILL as u8;
 
 pub async fn run(exec: &Exec, link: &Opener, control: &mut Control) -> Result<Exit> {
     system::mount_root()?;
-    create_start_folder(exec.folder.as_ref())?;
+    // The folder where yolo was called may be one that the base lacks.
+    create_for_user(FILES.as_ref(), exec.folder.as_ref())?;
+    exec.conversation.as_deref().map(conversation::restore).transpose()?;
     let gateway = TcpListener::bind((Ipv4Addr::LOCALHOST, GATEWAY_PORT)).await?;
     tokio::spawn(forward_to_gateway(gateway, link.clone()));
 
@@ -53,20 +55,6 @@ pub async fn run(exec: &Exec, link: &Opener, control: &mut Control) -> Result<Ex
     signal_all(Signal::KILL);
     let _ = timeout(KILL_PATIENCE, reap(None)).await;
     Ok(Exit { code, out_of_disk, out_of_memory: pressure::memory_ran_out() })
-}
-
-/// The folder where yolo was called may be one that the base lacks.
-fn create_start_folder(folder: &Path) -> Result<()> {
-    let mut path = PathBuf::from(FILES);
-    for name in folder {
-        path.push(name);
-        if !path.is_dir() {
-            std::fs::create_dir(&path)
-                .with_context(|| format!("{} is not a folder in the base", folder.display()))?;
-            chown(&path, Some(UID), Some(UID))?;
-        }
-    }
-    Ok(())
 }
 
 /// Gives the new process, or the status with which a shell would have failed to start it.

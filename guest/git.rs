@@ -1,4 +1,4 @@
-//! The base system's git, run as root over the workspace with a git directory that the command never saw.
+//! The base system's git, which the command cannot have changed, run over the workspace.
 
 use std::process::Stdio;
 
@@ -19,15 +19,9 @@ const SETTINGS: [&str; 7] = [
     "core.commitGraph=false",
 ];
 
-#[derive(Debug, thiserror::Error)]
-#[error("git failed: {complaint}")]
-pub struct Failure {
-    pub code: Option<i32>,
-    complaint: String,
-}
-
 pub struct Git {
     pub dir: String,
+    pub user: u32,
 }
 
 impl Git {
@@ -39,6 +33,8 @@ impl Git {
             .env_clear()
             .envs([("GIT_DIR", self.dir.as_str()), ("GIT_WORK_TREE", FILES)])
             .current_dir(FILES)
+            .uid(self.user)
+            .gid(self.user)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
@@ -61,6 +57,6 @@ impl Git {
 pub async fn finish(child: Child) -> Result<Vec<u8>> {
     let output = child.wait_with_output().await?;
     let complaint = String::from_utf8_lossy(&output.stderr).lines().last().unwrap_or("no message").to_owned();
-    ensure!(output.status.success(), Failure { code: output.status.code(), complaint });
+    ensure!(output.status.success(), "git failed: {complaint}");
     Ok(output.stdout)
 }

@@ -3,6 +3,7 @@
 mod boot;
 mod collect;
 mod command;
+mod conversation;
 mod git;
 mod mounts;
 mod pressure;
@@ -39,11 +40,12 @@ async fn serve() -> Result<()> {
     control.send(&Reply::Hello { version: VERSION.into() }).await?;
     loop {
         let reply = match control.receive().await? {
-            Request::Prepare(prepare) => workspace::prepare(&prepare).map(|()| Reply::Prepared),
+            Request::Prepare(prepare) => workspace::prepare(&prepare).await.map(|()| Reply::Prepared),
             Request::Exec(exec) => command::run(&exec, &link, &mut control).await.map(Reply::Exited),
             // It crossed the command's own exit.
             Request::Stop => continue,
             Request::Collect(collect) => collect::send(&collect, &link).await.map(Reply::Collected),
+            Request::Archive(folder) => conversation::send(&folder, &link).await.map(|()| Reply::Archived),
         };
         control.send(&reply.unwrap_or_else(|error| Reply::Failed(format!("{error:#}")))).await?;
     }

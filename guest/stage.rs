@@ -13,6 +13,8 @@ use crate::git::Git;
 use crate::workspace::FILES;
 
 const GITLINK_MODE: &[u8] = b"160000";
+/// Past this, the paths that remain count as left out.
+const MAX_FAILED_BATCHES: usize = 200;
 
 /// Returns the changed paths that git cannot store.
 pub async fn stage_workspace(git: &Git, base: Option<&str>) -> Result<Vec<Vec<u8>>> {
@@ -20,7 +22,9 @@ pub async fn stage_workspace(git: &Git, base: Option<&str>) -> Result<Vec<Vec<u8
     // Opening one nested repository can reveal another.
     let mut seen = HashSet::new();
     loop {
-        let listing = git.run(&["ls-files", "-zv", "--stage", "--others", "--exclude-standard"], b"").await?;
+        let listing = git
+            .run(&["ls-files", "-zv", "--stage", "--others", "--killed", "--exclude-standard"], b"")
+            .await?;
         let mut edits = Vec::new();
         for line in records(&listing) {
             match Obstacle::of(line)? {
@@ -42,16 +46,26 @@ pub async fn stage_workspace(git: &Git, base: Option<&str>) -> Result<Vec<Vec<u8
         git.run(&["update-index", "--add", "--replace", "-z", "--index-info"], &edits).await?;
     }
 
-    if let Err(error) = git.run(&["add", "--all", "--ignore-errors"], b"").await {
-        // Status 1 means that only some paths were refused. Anything else stored nothing.
-        if error.downcast_ref::<crate::git::Failure>().is_none_or(|failure| failure.code != Some(1)) {
-            return Err(error);
-        }
-        let refused =
-            git.run(&["ls-files", "-z", "--modified", "--others", "--exclude-standard"], b"").await?;
-        left_out.extend(records(&refused).map(<[u8]>::to_vec));
+    if git.run(&["add", "--all", "--ignore-errors"], b"").await.is_err() {
+        left_out.extend(add_what_git_takes(git).await?);
     }
     Ok(left_out)
+}
+
+/// One path can make git store none, so this halves the list until it has found each such path.
+async fn add_what_git_takes(git: &Git) -> Result<Vec<Vec<u8>>> {
+    let unstaged = ["ls-files", "-z", "--modified", "--others", "--exclude-standard"];
+    let listing = git.run(&unstaged, b"").await?;
+    let paths = records(&listing).collect::<Vec<_>>();
+    let (mut batches, mut failures) = (vec![&paths[..]], 0);
+    while let Some(batch) = batches.pop().filter(|_| failures < MAX_FAILED_BATCHES) {
+        let add = ["update-index", "--add", "--remove", "--replace", "-z", "--stdin"];
+        if git.run(&add, &batch.join(&0)).await.is_err() && batch.len() > 1 {
+            batches.extend(<[_; 2]>::from(batch.split_at(batch.len() / 2)));
+            failures += 1;
+        }
+    }
+    Ok(records(&git.run(&unstaged, b"").await?).map(Vec::from).collect())
 }
 
 enum Obstacle<'a> {
@@ -64,10 +78,10 @@ enum Obstacle<'a> {
 }
 
 impl<'a> Obstacle<'a> {
-    /// Reads `? PATH` or `TAG MODE OID STAGE<tab>PATH`.
+    /// Reads `? PATH`, `K PATH` for what took a tracked path's place, or `TAG MODE OID STAGE<tab>PATH`.
     fn of(line: &'a [u8]) -> Result<Option<(&'a [u8], Self)>> {
         let [tag, b' ', rest @ ..] = line else { anyhow::bail!("git listed a file in an unknown form") };
-        if *tag == b'?' {
+        if matches!(tag, b'?' | b'K') {
             return Ok(rest.strip_suffix(b"/").map(|path| (path, Self::NestedRepository)));
         }
         let tab = rest.iter().position(|&byte| byte == b'\t').context("git listed a file without a name")?;

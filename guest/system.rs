@@ -10,12 +10,14 @@ use rustix::thread::{UnshareFlags, set_thread_gid, set_thread_groups, set_thread
 use yolo_protocol::layout::{SHARE, UID, WORKSPACE};
 
 use crate::mounts::{bind, mount, overlay};
-use crate::workspace::{FILES, GIT_DIR, SCRATCH};
+use crate::workspace::{FILES, GIT_DIR};
 
-const ROOT: &str = "/run/yolo/system";
+pub const ROOT: &str = "/run/yolo/system";
+/// All that the command wrote outside the workspace.
+pub const CHANGES: &str = "/run/yolo/scratch/system";
 
 pub fn mount_root() -> Result<()> {
-    overlay("/", &format!("{SCRATCH}/system"), ROOT)?;
+    overlay("/", CHANGES, ROOT)?;
     mount("tmpfs", "run", &format!("{ROOT}/run"), "mode=755")?;
     for path in ["/dev", "/proc", "/sys", SHARE, GIT_DIR] {
         bind(path, &format!("{ROOT}{path}"))?;

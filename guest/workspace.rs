@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::{chown, lchown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 use std::{io, thread};
 
@@ -10,8 +10,9 @@ use anyhow::{Context, Result};
 use rustix::mount::MountFlags;
 use rustix::time::ClockId;
 use yolo_protocol::layout::{SHARE, SHARE_TAG, UID, share};
-use yolo_protocol::message::Prepare;
+use yolo_protocol::message::{Prepare, Workspace};
 
+use crate::git::Git;
 use crate::mounts::{bind, mount, mount_with, overlay};
 
 const SCRATCH_DISK: &str = "/dev/vdb";
@@ -28,7 +29,7 @@ pub const GIT_DIR: &str = "/run/yolo/git";
 /// How much work a crash of the VM can lose.
 const SYNC_INTERVAL: Duration = Duration::from_secs(2);
 
-pub fn prepare(prepare: &Prepare) -> Result<()> {
+pub async fn prepare(prepare: &Prepare) -> Result<()> {
     rustix::time::clock_settime(ClockId::Realtime, prepare.clock.duration_since(UNIX_EPOCH)?.try_into()?)?;
     fs::write("/dev/urandom", prepare.entropy)?;
 
@@ -40,7 +41,7 @@ pub fn prepare(prepare: &Prepare) -> Result<()> {
     let worktree = format!("{SHARE}/{}", share::WORKTREE);
     let changes = format!("{SCRATCH}/workspace");
     let git_dir = format!("{SCRATCH}/git");
-    if prepare.recovering {
+    if prepare.workspace == Workspace::Recovered {
         // As an upper layer again, the changes would name lower files by the earlier share's node ids.
         let layers = format!("lowerdir={changes}:{worktree},redirect_dir=follow,xino=on");
         mount_with(MountFlags::RDONLY, "overlay", "overlay", FILES, &layers)?;
@@ -54,7 +55,32 @@ pub fn prepare(prepare: &Prepare) -> Result<()> {
         overlay(&worktree, &changes, FILES)?;
         keep_synced(File::open(SCRATCH)?);
     }
-    bind(&git_dir, GIT_DIR)
+    bind(&git_dir, GIT_DIR)?;
+
+    let git = Git { dir: GIT_DIR.into(), user: UID };
+    if let Workspace::Commit(commit) | Workspace::FilesOf(commit) = &prepare.workspace {
+        // Unlike `reset --hard`, this looks only at the files that differ.
+        let has_base = git.line(&["rev-parse", "--verify", "HEAD"]).await.is_ok();
+        let trees = if has_base { &["HEAD", commit][..] } else { &[commit.as_str()] };
+        git.line(&[&["read-tree", "-m", "-u"], trees].concat()).await?;
+    }
+    if let Workspace::Commit(commit) = &prepare.workspace {
+        git.line(&["update-ref", "HEAD", commit]).await?;
+    }
+    Ok(())
+}
+
+/// Creates what is missing of `folder` below `top`, and returns the whole path.
+pub fn create_for_user(top: &Path, folder: &Path) -> Result<PathBuf> {
+    let mut path = top.to_owned();
+    for name in folder {
+        path.push(name);
+        if !path.is_dir() {
+            fs::create_dir(&path).with_context(|| format!("{} is not a folder", folder.display()))?;
+            chown(&path, Some(UID), Some(UID))?;
+        }
+    }
+    Ok(path)
 }
 
 /// Makes a git directory at the base, from what the host generated.

@@ -7,6 +7,8 @@ use std::io;
 pub enum Kind {
     /// The command line, a setting or the repository is wrong.
     Usage,
+    /// What was asked for is sound, but doing it would lose or publish something.
+    Refusal,
     /// The machine lacks something, or yolo failed.
     Failure,
     Interrupted,
@@ -29,8 +31,17 @@ impl Problem {
         Self { kind: Kind::Failure, ..Self::usage(message, hint) }
     }
 
+    pub fn refusal(message: impl Display, hint: impl Display) -> Self {
+        Self { kind: Kind::Refusal, ..Self::usage(message, hint) }
+    }
+
+    /// For what is so, and has no next step.
+    pub fn bare(message: impl Display) -> Self {
+        Self { kind: Kind::Failure, message: message.to_string(), hint: None }
+    }
+
     pub fn interrupted() -> Self {
-        Self { kind: Kind::Interrupted, message: "interrupted".into(), hint: None }
+        Self { kind: Kind::Interrupted, ..Self::bare("interrupted") }
     }
 
     /// Flattens any error, keeping the kind and hint of a `Problem` among its causes.

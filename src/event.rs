@@ -17,18 +17,37 @@ pub enum Event {
     Notice { message: String, hint: Option<String> },
     /// The guest's output, filtered.
     Output { text: String, _backlog: OwnedSemaphorePermit },
+    /// How an attempt has ended.
+    Settled(String),
 }
+
+/// An event, and the attempt that it is about if the run has several.
+pub type Labelled = (Option<Arc<str>>, Event);
 
 #[derive(Clone)]
 pub struct Reporter {
-    events: mpsc::Sender<Event>,
+    events: mpsc::Sender<Labelled>,
     backlog: Arc<Semaphore>,
+    label: Option<Arc<str>>,
 }
 
 impl Reporter {
-    pub fn new() -> (Self, mpsc::Receiver<Event>) {
+    pub fn new() -> (Self, mpsc::Receiver<Labelled>) {
         let (events, receiver) = mpsc::channel();
-        (Self { events, backlog: Arc::new(Semaphore::new(BACKLOG_BYTES)) }, receiver)
+        (Self { events, backlog: Arc::new(Semaphore::new(BACKLOG_BYTES)), label: None }, receiver)
+    }
+
+    pub fn labelled(&self, label: Option<String>) -> Self {
+        Self { label: label.map(Into::into), ..self.clone() }
+    }
+
+    /// One that nobody watches.
+    pub fn muted() -> Self {
+        Self::new().0
+    }
+
+    pub fn settled(&self, how: String) {
+        self.send(Event::Settled(how));
     }
 
     pub fn waiting(&self, what: impl Display) {
@@ -60,6 +79,6 @@ impl Reporter {
 
     /// A run goes on without a watcher.
     fn send(&self, event: Event) {
-        let _ = self.events.send(event);
+        let _ = self.events.send((self.label.clone(), event));
     }
 }

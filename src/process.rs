@@ -72,6 +72,7 @@ pub struct Failed {
     program: String,
     pub code: Option<i32>,
     pub complaint: String,
+    pub output: Vec<u8>,
 }
 
 /// Running a command to its end. Any status but 0 is a [`Failed`].
@@ -81,6 +82,9 @@ pub trait Run {
 
     /// Leaves the standard input and output as they were set.
     async fn finish(&mut self) -> Result<()>;
+
+    /// As `text`, for a command that may ask for a passphrase: it keeps the user's terminal.
+    async fn attended(&mut self) -> Result<String>;
 
     async fn bytes(&mut self) -> Result<Vec<u8>> {
         self.feed(b"").await
@@ -109,6 +113,18 @@ impl Run for Command {
     async fn finish(&mut self) -> Result<()> {
         complete(self, b"").await.map(drop)
     }
+
+    async fn attended(&mut self) -> Result<String> {
+        let output = self.stdin(Stdio::null()).kill_on_drop(true).output().await;
+        let output = output.with_context(|| format!("cannot start {}", name(self)))?;
+        let text = |bytes| String::from_utf8_lossy(bytes).trim_end().to_owned();
+        let (code, complaint) = (output.status.code(), text(&output.stderr));
+        ensure!(
+            output.status.success(),
+            Failed { program: name(self), code, complaint, output: output.stdout }
+        );
+        Ok(text(&output.stdout))
+    }
 }
 
 async fn complete(command: &mut Command, input: &[u8]) -> Result<Vec<u8>> {
@@ -122,7 +138,7 @@ async fn complete(command: &mut Command, input: &[u8]) -> Result<Vec<u8>> {
     read.transpose()?;
     let status = child.wait().await?;
     let complaint = if complaint.is_empty() { status.to_string() } else { complaint };
-    ensure!(status.success(), Failed { program: name(command), code: status.code(), complaint });
+    ensure!(status.success(), Failed { program: name(command), code: status.code(), complaint, output });
     Ok(output)
 }
 

@@ -57,7 +57,11 @@ mod tests {
         for _ in 0..200 {
             let (near, far) = duplex(rng.usize(1..64));
             let mut text = || (0..rng.usize(..200)).map(|_| rng.char(..)).collect::<String>();
-            let sent = Reply::Collected(Collected { commit: text(), left_out: vec![text(), text()] });
+            let sent = Reply::Collected(Collected {
+                commit: text(),
+                left_out: vec![text(), text()],
+                asides: vec![],
+            });
             let (mut near, mut far) = (End::new(near), End::new(far));
             let ((), received) = tokio::try_join!(near.send(&sent), far.receive()).unwrap();
             assert_eq!(received, sent);

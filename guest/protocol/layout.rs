@@ -22,6 +22,12 @@ pub mod share {
     pub const SEED: &str = "seed";
     /// The agent's program.
     pub const AGENT: &str = "agent";
+    /// What an earlier VM left for this one, in the two entries below.
+    pub const EARLIER: &str = "earlier";
+    /// An object folder with what a commit to check out adds to the history.
+    pub const OBJECTS: &str = "objects";
+    /// An archive of an agent's conversation.
+    pub const CONVERSATION: &str = "conversation";
 }
 
 /// The initramfs folder of kernel modules, which are loaded in name order.

@@ -18,6 +18,8 @@ pub enum Request {
     Stop,
     /// Send the workspace as a pack. Answered by [`Reply::Collected`].
     Collect(Collect),
+    /// Send this folder below the home folder as an archive. Answered by [`Reply::Archived`].
+    Archive(String),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -29,6 +31,7 @@ pub enum Reply {
     Prepared,
     Exited(Exit),
     Collected(Collected),
+    Archived,
     /// The request failed, for this reason.
     Failed(String),
 }
@@ -37,8 +40,19 @@ pub enum Reply {
 pub struct Prepare {
     pub clock: SystemTime,
     pub entropy: [u8; 32],
-    /// The scratch disk holds an earlier VM's work, which is only to be collected.
-    pub recovering: bool,
+    pub workspace: Workspace,
+}
+
+/// What the workspace starts as.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Workspace {
+    Base,
+    /// This commit, checked out over the base.
+    Commit(String),
+    /// This commit's files, as uncommitted changes to the base.
+    FilesOf(String),
+    /// An earlier VM's work on the scratch disk, which is only to be collected.
+    Recovered,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -49,6 +63,8 @@ pub struct Exec {
     pub folder: OsString,
     /// Send standard error on the output stream, which keeps the two in order.
     pub merge_output: bool,
+    /// Where to unpack the earlier conversation first, below the home folder.
+    pub conversation: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -63,8 +79,16 @@ pub struct Exit {
 pub struct Collect {
     /// The commit whose objects the host already has.
     pub base: Option<String>,
-    /// Whether to build on the command's own commits and index, which it may have damaged.
-    pub with_commits: bool,
+    pub keep: Keep,
+}
+
+/// How much to take from the command's git directory, which it may have damaged.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Keep {
+    Commits,
+    /// It tells which ignored files were added by name.
+    Index,
+    Nothing,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -73,4 +97,6 @@ pub struct Collected {
     pub commit: String,
     /// The first few changed paths that git cannot store.
     pub left_out: Vec<String>,
+    /// Stashes, and the tips of other branches that the commit does not reach.
+    pub asides: Vec<String>,
 }

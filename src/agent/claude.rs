@@ -29,7 +29,7 @@ impl Agent for Claude {
         Package { name, version: VERSION.into(), integrity: CLAUDE_INTEGRITY }
     }
 
-    fn launch(&self, model: Option<&str>, instructions: &str) -> Launch {
+    fn launch(&self, model: Option<&str>, instructions: &str, resumes: bool) -> Launch {
         let mut argv = vec![
             in_layer("claude"),
             "--print".into(),
@@ -42,12 +42,17 @@ impl Agent for Claude {
             format!("--append-system-prompt={instructions}"),
         ];
         argv.extend(model.map(|model| format!("--model={model}")));
+        argv.extend(resumes.then(|| "--continue".into()));
         let env = vec![
             ("ANTHROPIC_API_KEY", PLACEHOLDER_KEY.into()),
             ("ANTHROPIC_BASE_URL", gateway_url()),
             ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1".into()),
         ];
         Launch { argv, env }
+    }
+
+    fn conversation_folder(&self) -> &'static str {
+        ".claude/projects"
     }
 
     fn read(&self, line: &Value) -> Vec<Step> {

@@ -42,7 +42,7 @@ impl Agent for Codex {
         }
     }
 
-    fn launch(&self, model: Option<&str>, instructions: &str) -> Launch {
+    fn launch(&self, model: Option<&str>, instructions: &str, resumes: bool) -> Launch {
         // Its built-in provider takes no base URL.
         let provider = format!(
             r#"{{name="yolo",base_url="{}",env_key="OPENAI_API_KEY",wire_api="responses"}}"#,
@@ -59,8 +59,20 @@ impl Agent for Codex {
             settings.into_iter().chain(QUIET.map(String::from)).map(|setting| format!("--config={setting}")),
         );
         argv.extend(model.map(|model| format!("--model={model}")));
+        if resumes {
+            argv.extend(["resume", "--last", "--all"].map(String::from));
+        }
         argv.push("-".into());
         Launch { argv, env: vec![("OPENAI_API_KEY", PLACEHOLDER_KEY.into())] }
+    }
+
+    fn conversation_folder(&self) -> &'static str {
+        ".codex/sessions"
+    }
+
+    /// It reports the whole conversation's.
+    fn used_since(&self, reported: Usage, before: Usage) -> Usage {
+        reported.combine(before, u64::saturating_sub)
     }
 
     fn read(&self, line: &Value) -> Vec<Step> {

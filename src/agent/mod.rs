@@ -25,7 +25,13 @@ pub trait Agent: Sync {
     fn provider(&self) -> &'static Provider;
     fn package(&self) -> Package;
     /// The agent reads its prompt from standard input. `instructions` come on top of its own.
-    fn launch(&self, model: Option<&str>, instructions: &str) -> Launch;
+    fn launch(&self, model: Option<&str>, instructions: &str, resumes: bool) -> Launch;
+    /// The folder below the home folder that holds all that resuming needs.
+    fn conversation_folder(&self) -> &'static str;
+    /// What a resumed agent used, from what it reports and what its conversation had used before.
+    fn used_since(&self, reported: Usage, _before: Usage) -> Usage {
+        reported
+    }
     /// Reads one of the agent's JSON lines. Unknown ones mean nothing.
     fn read(&self, line: &Value) -> Vec<Step>;
 }
@@ -53,6 +59,20 @@ pub struct Usage {
     pub input_tokens: u64,
     pub output_tokens: u64,
     pub cached_tokens: u64,
+}
+
+impl Usage {
+    pub fn plus(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_add)
+    }
+
+    fn combine(self, other: Self, with: fn(u64, u64) -> u64) -> Self {
+        Self {
+            input_tokens: with(self.input_tokens, other.input_tokens),
+            output_tokens: with(self.output_tokens, other.output_tokens),
+            cached_tokens: with(self.cached_tokens, other.cached_tokens),
+        }
+    }
 }
 
 /// `NAME[:MODEL]`.
@@ -93,13 +113,24 @@ impl std::fmt::Debug for AgentChoice {
     }
 }
 
-/// The agent that was asked for or, failing that, the first that the user has a key for.
-pub fn choose(host: &Host, wanted: Option<AgentChoice>) -> Result<(AgentChoice, Credential)> {
-    let choices = wanted
-        .map_or_else(|| AGENTS.map(|agent| AgentChoice { agent, model: None }).into(), |choice| vec![choice]);
-    for choice in &choices {
+/// An agent, and the key that it works with.
+pub struct Worker {
+    pub choice: AgentChoice,
+    pub credential: Credential,
+}
+
+/// The agents that were asked for or, failing that, the first that the user has a key for.
+pub fn choose(host: &Host, wanted: &[AgentChoice]) -> Result<Vec<Worker>> {
+    if wanted.is_empty() {
+        return Ok(vec![first_with_key(host, &AGENTS.map(|agent| AgentChoice { agent, model: None }))?]);
+    }
+    wanted.chunks(1).map(|choice| first_with_key(host, choice)).collect()
+}
+
+fn first_with_key(host: &Host, choices: &[AgentChoice]) -> Result<Worker> {
+    for choice in choices {
         if let Some(credential) = choice.agent.provider().credential(host)? {
-            return Ok((choice.clone(), credential));
+            return Ok(Worker { choice: choice.clone(), credential });
         }
     }
     let titles = choices.iter().map(|choice| choice.agent.title()).collect::<Vec<_>>();

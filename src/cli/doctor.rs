@@ -5,17 +5,17 @@ use anstyle::Style;
 use anyhow::{Result, ensure};
 use tokio::process::Command;
 
-use super::current_folder;
+use super::repo_here;
 use super::terminal::{GREEN, RED, YELLOW};
 use crate::agent::{self, AGENTS};
 use crate::config::units::show_size;
 use crate::config::{Layer, Settings};
-use crate::error::Problem;
+use crate::error::{Kind, Problem};
 use crate::gateway::Gateway;
 use crate::host::{Host, free_space, require_space};
 use crate::image::base::{self, BaseImage};
 use crate::process::Run;
-use crate::repo::{Identity, Repo};
+use crate::repo::Identity;
 use crate::run::{SPACE_TO_START, recover, trial_boot};
 use crate::text::plain;
 use crate::vm::{Candidates, MKFS, VmmChoice, initramfs, kvm};
@@ -29,7 +29,7 @@ impl Doctor {
         let host = &host;
         let mut list = Checklist::default();
         list.require("git", git(host).await);
-        let repo = Repo::discover(host, &current_folder()?).await.ok();
+        let repo = repo_here(host).await.ok();
         if let Some(repo) = &repo {
             let unknown = || Problem::failure("git does not know who you are", Identity::HOW_TO_SET).into();
             let identity = repo.identity().await.ok_or_else(unknown);
@@ -51,19 +51,21 @@ impl Doctor {
         if image.is_built() {
             list.require("image", Ok(image.folder.display().to_string()));
             if let (Some(settings), Some(vmms), 0) = (&settings, &vmms, list.faults) {
-                let booted = super::watched(host.clone(), async |context| {
-                    trial_boot(context, &image, vmms, settings).await
-                });
-                list.require(
-                    "boot",
-                    booted.await.map(|time| format!("a VM answered in {:.1}s", time.as_secs_f32())),
-                );
+                let booted =
+                    super::watched(host, async |context| trial_boot(context, &image, vmms, settings).await);
+                match booted.await {
+                    Err(error) if Problem::of(&error).kind == Kind::Interrupted => return Err(error),
+                    booted => list.require(
+                        "boot",
+                        booted.map(|time| format!("a VM answered in {:.1}s", time.as_secs_f32())),
+                    ),
+                }
             }
         } else {
             list.require("image", base::builder(host).await.map(|_| "the first run will build it".into()));
         }
 
-        check_agents(host, settings.and_then(|settings| settings.agent), &mut list).await;
+        check_agents(host, &settings.map(|settings| settings.agents).unwrap_or_default(), &mut list).await;
         for id in recover::candidates(host, None) {
             let problem = Problem::failure(
                 format!("the work of the run {id} is in no branch"),
@@ -79,8 +81,8 @@ async fn git(host: &Host) -> Result<String> {
     let banner = Command::new(host.require("git", "git")?).arg("--version").text().await?;
     let numbers = banner.split([' ', '.']).filter_map(|part| part.parse().ok()).collect::<Vec<u32>>();
     ensure!(
-        numbers[..] >= [2, 32][..],
-        Problem::failure(format!("{banner} is too old"), "install git 2.32 or later")
+        numbers[..] >= [2, 38][..],
+        Problem::failure(format!("{banner} is too old"), "install git 2.38 or later")
     );
     Ok(banner)
 }
@@ -99,13 +101,16 @@ fn state(folder: &Path) -> Result<String> {
 }
 
 /// Having no key is no fault, because `yolo run` needs none.
-async fn check_agents(host: &Host, wanted: Option<agent::AgentChoice>, list: &mut Checklist) {
-    list.advise("agent", agent::choose(host, wanted).map(|(choice, _)| format!("{choice} is the default")));
+async fn check_agents(host: &Host, wanted: &[agent::AgentChoice], list: &mut Checklist) {
+    list.advise(
+        "agent",
+        agent::choose(host, wanted).map(|workers| format!("{} is the default", workers[0].choice)),
+    );
     for agent in AGENTS {
         let Some(credential) = agent.provider().credential(host).transpose() else { continue };
         let check = async {
             let credential = credential?;
-            if !agent.package().folder(host).exists() {
+            if !agent.package().files(host).exists() {
                 host.require("npm", "npm")?;
             }
             Gateway::new(credential.clone())?.check_key().await?;

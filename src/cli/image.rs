@@ -26,7 +26,7 @@ impl Image {
     pub async fn run(self, host: Host) -> Result<u8> {
         let Self::Build { fresh, agent } = self;
         let settings = Settings::load(&host, None, Layer::default())?;
-        let image = watched(host, async |context| {
+        let image = watched(&host, async |context| {
             let (host, reporter, mirror) =
                 (&context.host, &context.reporter, settings.debian_mirror.as_ref());
             let build = async {

@@ -1,26 +1,42 @@
 //! The command line. Only this module reads arguments, the environment and the terminal.
 
+mod apply;
+mod compare;
+mod diff;
 mod doctor;
+mod follow_up;
 mod image;
+mod launch;
+mod log;
+mod ls;
 mod options;
+mod output;
+mod pr;
+mod prompt;
 mod recover;
 mod run;
 mod share;
+mod show;
 mod summary;
+mod target;
 mod task;
 mod terminal;
+mod tidy;
+mod view;
+mod watch;
 
 use std::env;
-use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::OnceLock;
 
 use anyhow::{Context as _, Result};
 use clap::{Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 
-use self::terminal::Watcher;
+use self::watch::Watcher;
 use crate::error::{Kind, Problem};
 use crate::host::Host;
+use crate::repo::Repo;
 use crate::run::{Context, Interrupts};
 
 mod status {
@@ -43,6 +59,16 @@ struct Arguments {
 enum Command {
     Task(task::Task),
     Run(run::Run),
+    Continue(follow_up::Continue),
+    Ls(ls::Ls),
+    Show(show::Show),
+    Diff(diff::Diff),
+    Log(log::Log),
+    Compare(compare::Compare),
+    Apply(apply::Apply),
+    Pr(pr::Pr),
+    Rm(tidy::Rm),
+    Gc(tidy::Gc),
     Recover(recover::Recover),
     Doctor(doctor::Doctor),
     #[command(subcommand)]
@@ -52,25 +78,38 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let status = dispatch(Arguments::parse().command).unwrap_or_else(|error| {
-        let problem = Problem::of(&error);
-        terminal::problem(&problem);
-        match problem.kind {
-            Kind::Usage => status::USAGE,
-            Kind::Failure => status::OWN_FAILURE,
-            Kind::Interrupted => status::INTERRUPTED,
-        }
-    });
-    status.into()
+    dispatch(Arguments::parse().command).unwrap_or_else(|error| fail(&error)).into()
+}
+
+/// Tells the user, and returns the exit status.
+fn fail(error: &anyhow::Error) -> u8 {
+    let problem = Problem::of(error);
+    terminal::problem(&problem);
+    match problem.kind {
+        Kind::Usage => status::USAGE,
+        Kind::Refusal => status::FAILED,
+        Kind::Failure => status::OWN_FAILURE,
+        Kind::Interrupted => status::INTERRUPTED,
+    }
 }
 
 fn dispatch(command: Command) -> Result<u8> {
     match command {
-        Command::Task(task) => block_on(task.run(host()?)),
-        Command::Run(run) => block_on(run.run(host()?)),
-        Command::Recover(recover) => block_on(recover.run(host()?)),
-        Command::Doctor(doctor) => block_on(doctor.run(host()?)),
-        Command::Image(image) => block_on(image.run(host()?)),
+        Command::Task(command) => block_on(command.run(host()?)),
+        Command::Run(command) => block_on(command.run(host()?)),
+        Command::Continue(command) => block_on(command.run(host()?)),
+        Command::Ls(command) => block_on(command.run(host()?)),
+        Command::Show(command) => block_on(command.run(host()?)),
+        Command::Diff(command) => block_on(command.run(host()?)),
+        Command::Log(command) => block_on(command.run(host()?)),
+        Command::Compare(command) => block_on(command.run(host()?)),
+        Command::Apply(command) => block_on(command.run(host()?)),
+        Command::Pr(command) => block_on(command.run(host()?)),
+        Command::Rm(command) => block_on(command.run(host()?)),
+        Command::Gc(command) => block_on(command.run(host()?)),
+        Command::Recover(command) => block_on(command.run(host()?)),
+        Command::Doctor(command) => block_on(command.run(host()?)),
+        Command::Image(command) => block_on(command.run(host()?)),
         Command::Share(share) => share.run(),
     }
 }
@@ -91,14 +130,26 @@ fn host() -> Result<Host> {
     Ok(Host::new(env::vars_os().collect(), home, env::current_exe()?))
 }
 
-fn current_folder() -> Result<PathBuf> {
-    env::current_dir()
-        .context(Problem::usage("the current folder cannot be read", "cd to a folder that exists"))
+async fn repo_here(host: &Host) -> Result<Repo> {
+    let unreadable = Problem::usage("the current folder cannot be read", "cd to a folder that exists");
+    Repo::discover(host, &env::current_dir().context(unreadable)?).await
 }
 
-/// Runs `work` with its progress on standard error, and with signals turned into requests to stop.
-async fn watched<T>(host: Host, work: impl AsyncFnOnce(&Context) -> Result<T>) -> Result<T> {
-    let interrupts = Interrupts::default();
+/// Runs `work` with its progress on standard error.
+async fn watched<T>(host: &Host, work: impl AsyncFnOnce(&Context) -> Result<T>) -> Result<T> {
+    let (interrupts, (reporter, watcher)) = (interrupts()?, Watcher::start());
+    let result = work(&Context { host: host.clone(), reporter, interrupts }).await;
+    watcher.finish();
+    result
+}
+
+/// From the first call on, no signal ends yolo: each is a request to stop.
+fn interrupts() -> Result<Interrupts> {
+    static ONLY: OnceLock<Interrupts> = OnceLock::new();
+    if let Some(interrupts) = ONLY.get() {
+        return Ok(interrupts.clone());
+    }
+    let interrupts = ONLY.get_or_init(Interrupts::default);
     for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
         if is_ignored(kind) && kind == SignalKind::hangup() {
             continue;
@@ -110,10 +161,7 @@ async fn watched<T>(host: Host, work: impl AsyncFnOnce(&Context) -> Result<T>) -
             }
         });
     }
-    let (reporter, watcher) = Watcher::start();
-    let result = work(&Context { host, reporter, interrupts }).await;
-    watcher.finish();
-    result
+    Ok(interrupts.clone())
 }
 
 /// As SIGHUP is under `nohup`.

@@ -1,42 +1,34 @@
-//! What `task` and `run` share: their options, and the way from those to an exit status.
+//! The options that `task`, `run` and `continue` share.
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use rustix::fs::Access;
-use tokio::io::AsyncRead;
 
-use super::summary::Summary;
-use super::{current_folder, watched};
+use super::pr::PrOptions;
 use crate::agent::AgentChoice;
-use crate::config::{Layer, Settings, units};
+use crate::config::{Layer, units};
 use crate::error::Problem;
-use crate::host::Host;
-use crate::repo::Repo;
-use crate::run::{Delivery, Job, Plan};
-use crate::vm::{Candidates, VmmChoice};
+use crate::run::Delivery;
+use crate::vm::VmmChoice;
 
 #[derive(clap::Args)]
 pub struct RunOptions {
-    /// Start from this commit [default: HEAD]
-    #[arg(long, value_name = "REV")]
-    base: Option<String>,
-
     /// Name the result's branch [default: yolo/<slug>-<id>]
     #[arg(long, value_name = "NAME")]
-    branch: Option<String>,
+    pub branch: Option<String>,
 
     /// Write a patch for `git am` and make no branch; `-` is standard output
-    #[arg(long, value_name = "FILE", conflicts_with = "branch")]
-    patch: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["branch", "pr"])]
+    pub patch: Option<PathBuf>,
 
     /// Print the result as one JSON object
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 
-    /// Stop after this long, and keep the work so far [default: 30m]
+    /// Stop an attempt or a check after this long, and keep the work so far [default: 30m]
     #[arg(long, value_name = "TIME", value_parser = units::duration)]
     timeout: Option<Duration>,
 
@@ -44,12 +36,57 @@ pub struct RunOptions {
     #[arg(long, value_name = "NAME=VALUE", value_parser = units::variable)]
     env: Vec<(String, String)>,
 
-    /// The size of the disk that takes all writes [default: half the host's free space, up to 32G]
+    #[command(flatten)]
+    pub attempts: AttemptOptions,
+
+    /// Push the best result and open a pull request
+    #[arg(long, help_heading = "Pull request")]
+    pub pr: bool,
+
+    #[command(flatten)]
+    pub pull_request: PrOptions,
+
+    /// The size of the disk that takes all writes [default: a fifth of the host's free space, up to 32G]
     #[arg(long, value_name = "SIZE", value_parser = units::size, help_heading = "Machine")]
     disk: Option<ByteSize>,
 
     #[command(flatten)]
     machine: MachineOptions,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Attempts")]
+pub struct AttemptOptions {
+    /// Make this many attempts, each in its own VM [default: one for each agent]
+    #[arg(short = 'n', long = "attempts", value_name = "N", value_parser = units::attempts)]
+    pub count: Option<u32>,
+
+    /// Judge each result with this shell command, in a fresh VM; '' turns the setting off
+    #[arg(long, value_name = "CMD")]
+    pub check: Option<String>,
+
+    /// Put these files back to the base's version for the check; may be repeated
+    #[arg(long, value_name = "GLOB", value_parser = units::glob)]
+    pub protect: Vec<String>,
+
+    /// Stop the others once an attempt passes the check without changing existing tests
+    #[arg(long)]
+    pub first: bool,
+
+    /// Run this many VMs at once [default: what the host holds, counting other runs]
+    #[arg(short, long, value_name = "N", value_parser = units::count)]
+    jobs: Option<u32>,
+}
+
+#[derive(clap::Args)]
+pub struct AgentOptions {
+    /// claude or codex, and optionally its model; attempts take a list in turn [default: the continued run's, or the first that you have a key for]
+    #[arg(long, value_name = "NAME[:MODEL],...", value_delimiter = ',')]
+    agent: Vec<AgentChoice>,
+
+    /// Hand a failed check's output back to the agent, up to this many times [default: 0]
+    #[arg(long, value_name = "K", value_parser = units::retries, help_heading = "Attempts")]
+    retries: Option<u32>,
 }
 
 #[derive(clap::Args)]
@@ -74,36 +111,27 @@ impl MachineOptions {
     }
 }
 
-impl RunOptions {
-    /// `job` makes the job from the agent that the settings name.
-    pub async fn run(
-        self,
-        host: Host,
-        agent: Option<AgentChoice>,
-        input: Box<dyn AsyncRead + Unpin>,
-        job: impl FnOnce(&Host, Option<AgentChoice>) -> Result<Job>,
-    ) -> Result<u8> {
-        let started = Instant::now();
-        let delivery = self.delivery()?;
-        let repo = Repo::discover(&host, &current_folder()?).await?;
-        let flags =
-            Layer { timeout: self.timeout, disk: self.disk, env: self.env, agent, ..self.machine.layer() };
-        let settings = Settings::load(&host, repo.checkout.as_deref(), flags)?;
-        let (base, vmms) =
-            tokio::join!(repo.base(self.base.as_deref()), Candidates::find(&host, settings.vmm));
-        let base = base?;
-        if let Some(name) = &self.branch {
-            repo.check_branch_name(name).await?;
-        }
-        let job = job(&host, settings.agent.clone())?;
-        let plan = Plan { repo, base, job, delivery, settings, vmms: vmms? };
+impl AgentOptions {
+    pub fn over(self, rest: Layer) -> Layer {
+        Layer { agents: Some(self.agent).filter(|agents| !agents.is_empty()), retries: self.retries, ..rest }
+    }
+}
 
-        let outcome = watched(host, async |context| crate::run::run(context, &plan, input).await).await?;
-        let passes_on_status = matches!(plan.job, Job::Command(_));
-        Summary { outcome, started, json: self.json, patch: self.patch, passes_on_status }.print()
+impl RunOptions {
+    pub fn layer(&self) -> Layer {
+        let AttemptOptions { check, protect, jobs, .. } = &self.attempts;
+        Layer {
+            timeout: self.timeout,
+            disk: self.disk,
+            env: self.env.clone(),
+            check: check.clone(),
+            protect: protect.clone(),
+            jobs: *jobs,
+            ..self.machine.layer()
+        }
     }
 
-    fn delivery(&self) -> Result<Delivery> {
+    pub fn delivery(&self) -> Result<Delivery> {
         match self.patch.as_deref() {
             None => return Ok(Delivery::Branch(self.branch.clone())),
             Some(path) if path == Path::new("-") => {

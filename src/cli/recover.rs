@@ -4,16 +4,16 @@ use anyhow::Result;
 
 use super::options::MachineOptions;
 use super::summary::Summary;
-use super::{current_folder, watched};
+use super::{repo_here, watched};
 use crate::config::Settings;
 use crate::host::Host;
-use crate::repo::Repo;
+
 use crate::run::recover::recover;
 
 /// Make a branch of the work of a run that ended without a result
 #[derive(clap::Args)]
 pub struct Recover {
-    /// The run's id [default: the only one in this repository that needs it]
+    /// A run or an attempt [default: the only one in this repository that needs it]
     run: Option<String>,
 
     /// Print the result as one JSON object
@@ -27,11 +27,13 @@ pub struct Recover {
 impl Recover {
     pub async fn run(self, host: Host) -> Result<u8> {
         let started = Instant::now();
-        let here = Repo::discover(&host, &current_folder()?).await.ok();
+        let here = repo_here(&host).await.ok();
         let settings = Settings::load(&host, None, self.machine.layer())?;
         let outcome =
-            watched(host, async |context| recover(context, self.run.as_deref(), here, &settings).await)
+            watched(&host, async |context| recover(context, self.run.as_deref(), here, settings).await)
                 .await?;
-        Summary { outcome, started, json: self.json, patch: None, passes_on_status: false }.print()
+        let summary = Summary { started, json: self.json, publishes: false, patch: None };
+        summary.tell(&outcome)?;
+        summary.conclude(&outcome)
     }
 }

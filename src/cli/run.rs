@@ -2,11 +2,12 @@ use std::ffi::OsString;
 use std::io::IsTerminal;
 
 use anyhow::Result;
-use tokio::io::AsyncRead;
 
+use super::launch::Launch;
 use super::options::RunOptions;
+use super::repo_here;
 use crate::host::Host;
-use crate::run::Job;
+use crate::run::{Job, Source};
 
 /// Run a command in a VM, and get its changes as a branch
 #[derive(clap::Args)]
@@ -16,17 +17,23 @@ pub struct Run {
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
 
+    /// Start from this commit [default: HEAD]
+    #[arg(long, value_name = "REV")]
+    base: Option<String>,
+
     #[command(flatten)]
     options: RunOptions,
 }
 
 impl Run {
     pub async fn run(self, host: Host) -> Result<u8> {
-        let input: Box<dyn AsyncRead + Unpin> = if std::io::stdin().is_terminal() {
+        let input: Source = if std::io::stdin().is_terminal() {
             Box::new(tokio::io::empty())
         } else {
             Box::new(tokio::io::stdin())
         };
-        self.options.run(host, None, input, |_, _| Ok(Job::Command(self.command))).await
+        let (repo, flags) = (repo_here(&host).await?, self.options.layer());
+        let (base, ()) = tokio::try_join!(repo.base(self.base.as_deref()), repo.check_subfolder())?;
+        Launch::new(host, repo, self.options, flags)?.go(base, Job::Command(self.command), input).await
     }
 }

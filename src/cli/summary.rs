@@ -1,4 +1,4 @@
-//! The end of a run: the result on standard output, the story on standard error, and the exit status.
+//! The end of a run: the story on standard error, the result on standard output, and the exit status.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -7,148 +7,151 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 
-use super::status;
-use super::terminal::{self, BOLD, DIM, GREEN, RED, say};
-use crate::error::Problem;
-use crate::repo::FileChange;
+use super::terminal::{self, say, write};
+use super::{output, status, view};
+use crate::error::{Kind, Problem};
 use crate::run::Outcome;
-use crate::run::record::Status;
-use crate::text::{self, count, shell_word};
-
-const MAX_FILES_LISTED: usize = 20;
+use crate::run::record::{Attempt, Request, Status};
+use crate::text::{names, shell_word};
 
 pub struct Summary {
-    pub outcome: Outcome,
     pub started: Instant,
     pub json: bool,
+    /// Whether a pull request comes next.
+    pub publishes: bool,
     /// Where the user asked for the patch.
     pub patch: Option<PathBuf>,
-    /// Whether a failed command's own status is yolo's.
-    pub passes_on_status: bool,
 }
 
 impl Summary {
-    pub fn print(self) -> Result<u8> {
-        let attempt = self.outcome.attempt();
+    pub fn tell(&self, outcome: &Outcome) -> Result<()> {
+        let report = &outcome.record.report;
+        let (index, is_alone) = (report.leader(), report.attempts.len() == 1);
+        let attempt = &report.attempts[index];
+        if !is_alone {
+            write(&format!("\n{}", view::ranking(report)));
+        }
         if let Some(answer) = &attempt.answer {
-            say(format_args!("\n{answer}\n"));
+            say(format_args!("{}{answer}\n", if is_alone { "\n" } else { "" }));
         }
-        print_changes(&self.outcome.changes);
-        self.print_totals();
-        for problem in &self.outcome.problems {
-            match attempt.status {
-                Status::Done | Status::Recovered => {
-                    terminal::notice(&problem.message, problem.hint.as_deref())
-                }
-                _ => terminal::problem(problem),
+        write(&view::changes(&outcome.saved[index].changes));
+        // A lone attempt's check has just shown its output.
+        write(&view::verdict(report, attempt, !is_alone));
+        write(&view::flags(attempt));
+        let elapsed = format!("{:.1}s", self.started.elapsed().as_secs_f32());
+        let totals =
+            [(!attempt.needs_recovery()).then(|| view::size(attempt)), view::tokens(report), Some(elapsed)];
+        say(format_args!(
+            "run {}: {}",
+            report.run,
+            totals.into_iter().flatten().collect::<Vec<_>>().join("; ")
+        ));
+        tell_problems(outcome);
+        self.copy_patch(attempt)?;
+        self.tell_next_steps(attempt);
+        Ok(())
+    }
+
+    /// Prints the result, and returns the exit status.
+    pub fn conclude(&self, outcome: &Outcome) -> Result<u8> {
+        let report = &outcome.record.report;
+        let attempt = &report.attempts[report.leader()];
+        match &attempt.branch {
+            _ if self.json => output::json(report)?,
+            Some(branch) => output::line(branch)?,
+            None => {}
+        }
+        let passes_on_status = matches!(outcome.record.request, Request::Command(_));
+        let check = attempt.check.as_ref().filter(|verdict| !verdict.passed);
+        Ok(match attempt.status {
+            Status::Error | Status::Queued | Status::Running => status::OWN_FAILURE,
+            Status::Interrupted => status::INTERRUPTED,
+            _ if outcome.was_interrupted
+                && report.attempts.iter().any(|attempt| is_cut_short(attempt, report.check.is_some())) =>
+            {
+                status::INTERRUPTED
             }
-        }
-        if attempt.status == Status::Failed && attempt.agent.is_some() {
-            terminal::hint(Some(&format!("the log is in {}", self.outcome.log.display())));
-        }
-
-        self.copy_patch()?;
-        self.print_next_steps();
-        let result = if self.json {
-            Some(serde_json::to_string(&self.outcome.report)?)
-        } else {
-            attempt.branch.clone()
-        };
-        if let Some(result) = result {
-            // A reader that has gone loses nothing: the branch exists.
-            let written = writeln!(io::stdout(), "{result}");
-            written.or_else(
-                |error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) },
-            )?;
-        }
-        Ok(self.exit_status())
+            Status::TimedOut => status::TIMED_OUT,
+            Status::Failed | Status::OutOfMemory | Status::OutOfDisk | Status::Stopped => {
+                attempt.exit_code.filter(|_| passes_on_status).unwrap_or(status::FAILED)
+            }
+            Status::Done | Status::Recovered => match check {
+                Some(verdict) if verdict.status == Status::Error => status::OWN_FAILURE,
+                Some(_) => status::FAILED,
+                None => 0,
+            },
+        })
     }
 
-    fn print_totals(&self) {
-        let Outcome { changes, .. } = &self.outcome;
-        let attempt = self.outcome.attempt();
-        let mut parts = Vec::new();
-        if !changes.is_empty() {
-            let lines = changes.iter().filter_map(|change| change.lines);
-            let lines = lines.fold((0, 0), |total, lines| (total.0 + lines.0, total.1 + lines.1));
-            parts.push(format!("{} changed, {}", count(changes.len(), "file"), line_counts(lines)));
-        } else if !attempt.disk_kept {
-            parts.push("no changes".into());
-        }
-        if let Some(usage) = attempt.usage {
-            parts.push(format!(
-                "tokens: {} in, {} out, {} cached",
-                usage.input_tokens, usage.output_tokens, usage.cached_tokens
-            ));
-        }
-        parts.push(format!("{:.1}s", self.started.elapsed().as_secs_f32()));
-        say(format_args!("run {}: {}", self.outcome.report.run, parts.join("; ")));
-    }
-
-    fn copy_patch(&self) -> Result<()> {
+    fn copy_patch(&self, attempt: &Attempt) -> Result<()> {
         let Some(target) = &self.patch else { return Ok(()) };
         let to_stdout = target == Path::new("-");
-        let Some(stored) = &self.outcome.patch else {
-            // An earlier patch of the same name must not pass for this run's.
-            return Ok(if !to_stdout && target.is_file() { File::create(target).map(drop) } else { Ok(()) }?);
+        let Some(stored) = &attempt.patch else {
+            if !to_stdout && target.is_file() {
+                terminal::notice(
+                    &format!("there is no patch, so {} is left as it was", target.display()),
+                    None,
+                );
+            }
+            return Ok(());
         };
         let copy = || {
             let mut out: Box<dyn Write> =
                 if to_stdout { Box::new(io::stdout()) } else { Box::new(File::create(target)?) };
             io::copy(&mut File::open(stored)?, &mut out).and_then(|_| out.flush())
         };
-        let hint =
-            format!("the patch is kept; apply it with: git am {}", shell_word(&stored.to_string_lossy()));
+        let hint = format!("the patch is kept; apply it with: git am {}", shell_word(stored));
         copy().context(Problem::failure("cannot write the patch", hint))
     }
 
-    fn print_next_steps(&self) {
-        let step = |purpose: &str, command: String| {
-            say(format_args!("{DIM}{purpose:<7}{DIM:#} {BOLD}{command}{BOLD:#}"))
-        };
-        if let Some(branch) = self.outcome.attempt().branch.as_deref().map(shell_word) {
-            match &self.outcome.report.base {
-                Some(base) => step("review:", format!("git diff {} {branch}", &base[..12])),
-                None => step("review:", format!("git log -p {branch}")),
-            }
-            step("take:", format!("git merge {branch}"));
-        } else if let Some(file) =
-            self.patch.as_ref().filter(|file| self.outcome.patch.is_some() && *file != Path::new("-"))
-        {
+    fn tell_next_steps(&self, attempt: &Attempt) {
+        let id = &attempt.id;
+        if attempt.status == Status::Failed && attempt.agent.is_some() {
+            terminal::step("log:", &format!("yolo log {id}"));
+        }
+        if attempt.commit.is_none() {
+            return;
+        }
+        terminal::step("review:", &format!("yolo diff {id}"));
+        match self.patch.as_ref().filter(|file| *file != Path::new("-")) {
             // git looks for the file from the top of the checkout, but the shell looks here.
-            step("take:", format!("git am < {}", shell_word(&file.to_string_lossy())));
-        }
-    }
-
-    fn exit_status(&self) -> u8 {
-        match self.outcome.status() {
-            Status::Done | Status::Recovered => 0,
-            Status::Failed | Status::OutOfMemory | Status::OutOfDisk => {
-                self.outcome.attempt().exit_code.filter(|_| self.passes_on_status).unwrap_or(status::FAILED)
+            Some(file) => {
+                terminal::step("take:", &format!("git am < {}", shell_word(&file.to_string_lossy())))
             }
-            Status::TimedOut => status::TIMED_OUT,
-            Status::Interrupted => status::INTERRUPTED,
-            Status::Error | Status::Running => status::OWN_FAILURE,
+            None if self.publishes => {}
+            None => write(&view::advice(attempt)),
         }
     }
 }
 
-fn print_changes(changes: &[FileChange]) {
-    let label = |change: &FileChange| match &change.renamed_from {
-        Some(old) => format!("{} => {}", text::name(old), text::name(&change.path)),
-        None => text::name(&change.path),
-    };
-    let listed =
-        changes.iter().take(MAX_FILES_LISTED).map(|change| (label(change), change.lines)).collect::<Vec<_>>();
-    let width = listed.iter().map(|(label, _)| label.chars().count()).max().unwrap_or(0).min(60);
-    for (label, lines) in listed {
-        say(format_args!(" {label:width$} | {}", lines.map_or("binary".into(), line_counts)));
-    }
-    if changes.len() > MAX_FILES_LISTED {
-        say(format_args!(" and {} more", changes.len() - MAX_FILES_LISTED));
-    }
+fn is_cut_short(attempt: &Attempt, has_check: bool) -> bool {
+    attempt.status == Status::Interrupted || (has_check && !attempt.passed())
 }
 
-fn line_counts((added, removed): (u64, u64)) -> String {
-    format!("{GREEN}+{added}{GREEN:#} {RED}-{removed}{RED:#}")
+/// The leader's are errors, unless it got past them. What several attempts share is told once.
+fn tell_problems(outcome: &Outcome) {
+    let report = &outcome.record.report;
+    let mut told = Vec::<(Problem, Vec<&str>, bool)>::new();
+    for (place, (index, attempt)) in report.ranked().into_iter().enumerate() {
+        for problem in &outcome.saved[index].problems {
+            let is_error = place == 0 && !matches!(attempt.status, Status::Done | Status::Recovered);
+            match told
+                .iter_mut()
+                .find(|(known, ..)| (&known.message, &known.hint) == (&problem.message, &problem.hint))
+            {
+                Some((_, ids, _)) => ids.push(&attempt.id),
+                None => told.push((problem.clone(), vec![&attempt.id], is_error)),
+            }
+        }
+    }
+    for (mut problem, ids, is_error) in told {
+        if report.attempts.len() > 1 && problem.kind != Kind::Interrupted {
+            problem.message = format!("{}: {}", names(&ids), problem.message);
+        }
+        if is_error {
+            terminal::problem(&problem)
+        } else {
+            terminal::notice(&problem.message, problem.hint.as_deref())
+        }
+    }
 }

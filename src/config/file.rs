@@ -25,7 +25,7 @@ pub enum Author {
 
 struct Setting {
     key: &'static str,
-    /// It makes the host fetch or run something, or picks a credential.
+    /// It makes the host fetch or run something, picks a credential or multiplies the cost.
     user_only: bool,
     read: fn(&mut Layer, &Value) -> Result<(), String>,
 }
@@ -44,7 +44,24 @@ const SETTINGS: &[Setting] = &[
     },
     Setting { key: "disk", user_only: false, read: |layer, value| set(&mut layer.disk, value, units::size) },
     Setting { key: "env", user_only: false, read: read_variables },
-    Setting { key: "agent", user_only: true, read: |layer, value| set(&mut layer.agent, value, str::parse) },
+    Setting {
+        key: "check",
+        user_only: false,
+        read: |layer, value| set(&mut layer.check, value, |text| Ok(text.into())),
+    },
+    Setting {
+        key: "protect",
+        user_only: false,
+        read: |layer, value| list(value, units::glob).map(|globs| layer.protect = globs),
+    },
+    Setting {
+        key: "retries",
+        user_only: true,
+        read: |layer, value| set(&mut layer.retries, value, units::retries),
+    },
+    Setting { key: "jobs", user_only: true, read: |layer, value| set(&mut layer.jobs, value, units::count) },
+    Setting { key: "agent", user_only: true, read: read_agents },
+    Setting { key: "forge", user_only: true, read: |layer, value| set(&mut layer.forge, value, str::parse) },
     Setting { key: "vmm", user_only: true, read: |layer, value| set(&mut layer.vmm, value, vmm) },
     Setting {
         key: "debian_mirror",
@@ -105,6 +122,18 @@ fn set<T>(field: &mut Option<T>, value: &Value, parse: fn(&str) -> Result<T, Str
     Ok(())
 }
 
+/// One value is a list of one.
+fn list<T>(value: &Value, parse: fn(&str) -> Result<T, String>) -> Result<Vec<T>, String> {
+    let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    values.iter().map(|value| parse(&scalar(value)?)).collect()
+}
+
+fn read_agents(layer: &mut Layer, value: &Value) -> Result<(), String> {
+    let groups = list(value, |text| text.split(',').map(str::parse).collect::<Result<Vec<_>, _>>())?;
+    layer.agents = Some(groups.concat());
+    Ok(())
+}
+
 fn scalar(value: &Value) -> Result<String, String> {
     match value {
         Value::String(text) => Ok(text.clone()),
@@ -149,7 +178,13 @@ mod tests {
 
     #[test]
     fn a_repository_cannot_pick_what_the_host_runs() {
-        for line in ["agent = 'codex'", "vmm = 'qemu'", "debian_mirror = 'http://mirror.test'"] {
+        for line in [
+            "agent = 'codex'",
+            "vmm = 'qemu'",
+            "forge = 'gitea'",
+            "retries = 9",
+            "debian_mirror = 'http://mirror.test'",
+        ] {
             assert!(parse(line, Author::User).is_ok());
             assert!(parse(line, Author::Repository).unwrap_err().1.starts_with("a repository may not set"));
         }

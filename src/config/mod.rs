@@ -15,10 +15,12 @@ use self::file::Author;
 use self::units::show_size;
 use crate::agent::AgentChoice;
 use crate::error::Problem;
+use crate::forge::ForgeKind;
 use crate::host::{self, Host};
 use crate::vm::{Size, VmmChoice};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+const MAX_REPOSITORY_TIMEOUT: Duration = Duration::from_secs(2 * 60 * 60);
 const MIN_MEMORY: ByteSize = ByteSize::mib(256);
 const MIN_DISK: ByteSize = ByteSize::mib(64);
 const MAX_DISK: ByteSize = ByteSize::tib(2);
@@ -32,20 +34,42 @@ pub struct Layer {
     pub memory: Option<ByteSize>,
     pub disk: Option<ByteSize>,
     pub env: Vec<(String, String)>,
-    pub agent: Option<AgentChoice>,
+    pub check: Option<String>,
+    pub protect: Vec<String>,
+    pub retries: Option<u32>,
+    pub jobs: Option<u32>,
+    pub agents: Option<Vec<AgentChoice>>,
+    pub forge: Option<ForgeKind>,
     pub vmm: Option<VmmChoice>,
     pub debian_mirror: Option<Url>,
 }
 
 impl Layer {
-    fn over(self, weaker: Self) -> Self {
+    /// What a repository asks for, cut to what cannot starve the host or spend tokens all day.
+    fn within_reason(self, host_memory: ByteSize, free_space: ByteSize) -> Self {
+        let half = |size: ByteSize| units::whole_mebibytes(ByteSize(size.0 / 2));
+        Self {
+            timeout: self.timeout.map(|timeout| timeout.min(MAX_REPOSITORY_TIMEOUT)),
+            cpus: self.cpus.map(|cpus| cpus.min(host::cpus())),
+            memory: self.memory.map(|memory| memory.min(half(host_memory))),
+            disk: self.disk.map(|disk| disk.min(half(free_space).max(MIN_DISK))),
+            ..self
+        }
+    }
+
+    pub fn over(self, weaker: Self) -> Self {
         Self {
             timeout: self.timeout.or(weaker.timeout),
             cpus: self.cpus.or(weaker.cpus),
             memory: self.memory.or(weaker.memory),
             disk: self.disk.or(weaker.disk),
             env: [weaker.env, self.env].concat(),
-            agent: self.agent.or(weaker.agent),
+            check: self.check.or(weaker.check),
+            protect: [weaker.protect, self.protect].concat(),
+            retries: self.retries.or(weaker.retries),
+            jobs: self.jobs.or(weaker.jobs),
+            agents: self.agents.or(weaker.agents),
+            forge: self.forge.or(weaker.forge),
             vmm: self.vmm.or(weaker.vmm),
             debian_mirror: self.debian_mirror.or(weaker.debian_mirror),
         }
@@ -56,7 +80,13 @@ pub struct Settings {
     pub timeout: Duration,
     pub size: Size,
     pub env: BTreeMap<String, String>,
-    pub agent: Option<AgentChoice>,
+    pub check: Option<String>,
+    pub protect: Vec<String>,
+    pub retries: u32,
+    /// VMs at once. Without it, as many as the host holds.
+    pub jobs: Option<u32>,
+    pub agents: Vec<AgentChoice>,
+    pub forge: Option<ForgeKind>,
     pub vmm: VmmChoice,
     pub debian_mirror: Option<Url>,
 }
@@ -64,15 +94,21 @@ pub struct Settings {
 impl Settings {
     /// `checkout` is the top folder of the user's working files, if there is one.
     pub fn load(host: &Host, checkout: Option<&Path>, flags: Layer) -> Result<Self> {
+        let (memory, free_space) = (host::memory(), host::free_space(&host.state())?);
         let repository =
             checkout.map(|top| file::read(&top.join("yolo.toml"), Author::Repository)).transpose()?;
-        let layer =
-            flags.over(file::read(&host.config_file(), Author::User)?).over(repository.unwrap_or_default());
+        let repository = repository.unwrap_or_default().within_reason(memory, free_space);
+        let layer = flags.over(file::read(&host.config_file(), Author::User)?).over(repository);
         Ok(Self {
             timeout: layer.timeout.unwrap_or(DEFAULT_TIMEOUT),
-            size: size(&layer, host::memory(), host::free_space(&host.state())?)?,
+            size: size(&layer, memory, free_space)?,
             env: layer.env.into_iter().collect(),
-            agent: layer.agent,
+            check: layer.check.filter(|command| !command.trim().is_empty()),
+            protect: layer.protect,
+            retries: layer.retries.unwrap_or(0),
+            jobs: layer.jobs,
+            agents: layer.agents.unwrap_or_default(),
+            forge: layer.forge,
             vmm: layer.vmm.unwrap_or_default(),
             debian_mirror: layer.debian_mirror,
         })
@@ -84,7 +120,8 @@ fn size(layer: &Layer, host_memory: ByteSize, free_space: ByteSize) -> Result<Si
     let host_memory = units::whole_mebibytes(host_memory);
     // The kernel's own share makes a 16 GiB machine report a little less.
     let memory = layer.memory.unwrap_or(gibibytes(host_memory.0 / 4 + (1 << 29), 4).min(host_memory));
-    let disk = layer.disk.unwrap_or(gibibytes(free_space.0 / 2, 32));
+    // Saving a full disk takes four more copies: in the guest, as sent, in quarantine and imported.
+    let disk = layer.disk.unwrap_or(gibibytes(free_space.0 / 5, 32));
 
     for (name, value, least, most) in
         [("memory", memory, MIN_MEMORY, host_memory), ("disk", disk, MIN_DISK, MAX_DISK)]
@@ -108,9 +145,20 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_repository_cannot_take_the_whole_host() {
+        let all = Some(ByteSize::tib(1));
+        let greedy = Layer { timeout: Some(Duration::MAX), memory: all, disk: all, ..Layer::default() };
+        let Layer { timeout, memory, disk, .. } = greedy.within_reason(ByteSize::gib(16), ByteSize::gib(100));
+        assert_eq!(
+            (timeout, memory, disk),
+            (Some(MAX_REPOSITORY_TIMEOUT), Some(ByteSize::gib(8)), Some(ByteSize::gib(50)))
+        );
+    }
+
+    #[test]
     fn defaults_follow_the_host() {
         for (host_mib, free_gib, memory_gib, disk_gib) in
-            [(1900, 1, 1, 1), (7800, 21, 2, 10), (64000, 900, 4, 32)]
+            [(1900, 1, 1, 1), (7800, 21, 2, 4), (64000, 900, 4, 32)]
         {
             let size = size(&Layer::default(), ByteSize::mib(host_mib), ByteSize::gib(free_gib)).unwrap();
             assert_eq!((size.memory, size.disk), (ByteSize::gib(memory_gib), ByteSize::gib(disk_gib)));

@@ -44,6 +44,26 @@ pub fn count(text: &str) -> Result<u32, String> {
     text.trim().parse().ok().filter(|&count| count > 0).ok_or("write a whole number above zero".into())
 }
 
+pub fn attempts(text: &str) -> Result<u32, String> {
+    count(text).ok().filter(|&count| count <= 100).ok_or("write a whole number from 1 to 100".into())
+}
+
+pub fn retries(text: &str) -> Result<u32, String> {
+    text.trim().parse().ok().filter(|&count| count <= 20).ok_or("write a whole number from 0 to 20".into())
+}
+
+pub fn glob(text: &str) -> Result<String, String> {
+    let is_inside = !text.split('/').any(|name| name == "..");
+    if is_inside
+        && !text.trim_matches(['/', '.', ' ']).is_empty()
+        && !text.contains('\0')
+        && !text.starts_with('!')
+    {
+        return Ok(text.into());
+    }
+    Err("write a pattern for files in the repository, such as 'tests/' or '*_test.go'".into())
+}
+
 pub fn variable(text: &str) -> Result<(String, String), String> {
     let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
     check_variable(name, value)?;

@@ -21,7 +21,7 @@ use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::sync::SetOnce;
-use url::Host;
+
 use yolo_protocol::link::Stream;
 
 pub use self::provider::{ANTHROPIC, Credential, OPENAI, Provider};
@@ -33,7 +33,7 @@ pub const PLACEHOLDER_KEY: &str = "yolo-placeholder";
 
 /// Twice what the providers accept.
 const MAX_REQUEST_BYTES: usize = 64 << 20;
-const CONNECT_PATIENCE: Duration = Duration::from_secs(20);
+const KEY_CHECK_PATIENCE: Duration = Duration::from_secs(20);
 /// Agents retry for minutes. A provider that has never answered is more likely a wrong setting.
 const MAX_FAILURES_BEFORE_FIRST_ANSWER: u32 = 3;
 
@@ -49,17 +49,7 @@ pub struct Gateway {
 
 impl Gateway {
     pub fn new(credential: Credential) -> Result<Arc<Self>> {
-        // A redirect would carry the key to wherever it pointed.
-        let mut client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
-        let is_local = match credential.base_url.host() {
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            name => name == Some(Host::Domain("localhost")),
-        };
-        if is_local {
-            client = client.no_proxy();
-        }
-        let client = client.connect_timeout(CONNECT_PATIENCE).build()?;
+        let client = crate::http::client_for(&credential.base_url)?;
         Ok(Arc::new(Self {
             credential,
             client,
@@ -97,7 +87,7 @@ impl Gateway {
         let reply = request
             .header(CONTENT_TYPE, "application/json")
             .body("{}")
-            .timeout(CONNECT_PATIENCE)
+            .timeout(KEY_CHECK_PATIENCE)
             .send()
             .await;
         let status = reply.map_err(|error| self.credential.unreachable(error))?.status();

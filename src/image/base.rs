@@ -1,6 +1,7 @@
 //! The kernel and base system, built by mmdebstrap from Debian's signed packages.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
@@ -104,9 +105,8 @@ pub async fn builder(host: &Host) -> Result<Command> {
     if !is_root {
         require_subordinate_ids(host).await?;
     }
-    // /tmp is often in memory, and the cache is out of reach of the user that the build runs as.
-    let temporary = host.variable("TMPDIR").unwrap_or("/var/tmp");
-    require_space(temporary.as_ref(), SPACE_FOR_BUILD, "TMPDIR")?;
+
+    require_space(temporary_folder(host).as_ref(), SPACE_FOR_BUILD, "TMPDIR")?;
     require_space(&host.cache(), SPACE_FOR_IMAGE, "XDG_CACHE_HOME")?;
 
     // A container's root can neither unshare nor mount, and needs neither.
@@ -114,11 +114,16 @@ pub async fn builder(host: &Host) -> Result<Command> {
         !is_root || rustix::thread::capabilities(None)?.effective.contains(CapabilitySet::SYS_ADMIN);
     let mut command = Command::new(mmdebstrap);
     command.arg(if may_unshare { "--mode=unshare" } else { "--mode=root" });
-    command.env_clear().env("PATH", host.search_path()).env("TMPDIR", temporary);
+    command.env_clear().env("PATH", host.search_path());
     for name in PROXY_VARIABLES {
         command.envs(host.variable(name).or(host.variable(&name.to_uppercase())).map(|value| (name, value)));
     }
     Ok(command)
+}
+
+/// /tmp is often in memory, and the cache is out of reach of the user that the build runs as.
+fn temporary_folder(host: &Host) -> &str {
+    host.variable("TMPDIR").unwrap_or("/var/tmp")
 }
 
 async fn require_subordinate_ids(host: &Host) -> Result<()> {
@@ -143,6 +148,9 @@ async fn build(host: &Host, mirror: Option<&Url>, folder: &Path, reporter: &Repo
     reporter.info("building the base system from Debian 13's packages; this takes a minute or two, once");
     let sources = apt::sources(host, SUITE, mirror).await?;
     apt::copy_settings(host, &folder.join("apt")).await?;
+    // A folder of its own, because an interrupted mmdebstrap leaves some of its files.
+    let temporary = tempfile::Builder::new().prefix("yolo-").tempdir_in(temporary_folder(host))?;
+    fs::set_permissions(&temporary, fs::Permissions::from_mode(0o1777))?;
     command
         .args(["--variant=apt", "--format=null"])
         // The system is packed by a hook, while mmdebstrap's stand-ins for these would be in place.
@@ -168,6 +176,7 @@ async fn build(host: &Host, mirror: Option<&Url>, folder: &Path, reporter: &Repo
         ])
         .envs([("YOLO_KERNEL_PACKAGE", arch::KERNEL_PACKAGE), ("YOLO_EXTRACT_KERNEL", arch::EXTRACT_KERNEL)])
         .envs([("YOLO_USER", USER), ("YOLO_UID", &UID.to_string())])
+        .env("TMPDIR", temporary.path())
         .current_dir(folder)
         .stdin(Stdio::piped())
         .stdout(Stdio::null())

@@ -26,20 +26,20 @@ pub struct Package {
 }
 
 impl Package {
-    pub fn folder(&self, host: &Host) -> PathBuf {
+    fn folder(&self, host: &Host) -> PathBuf {
         host.cache()
             .join("agents")
             .join(self.name.trim_start_matches('@').replace('/', "-"))
             .join(&self.version)
     }
 
-    /// Returns the folder that holds the package's files.
-    pub async fn ensure(&self, host: &Host, reporter: &Reporter) -> Result<PathBuf> {
-        let folder = self.folder(host);
+    pub fn files(&self, host: &Host) -> PathBuf {
+        self.folder(host).join("package")
+    }
+
+    pub async fn ensure(&self, host: &Host, reporter: &Reporter) -> Result<()> {
         let download = async |target: &Path| self.download(host, target, reporter).await;
-        let files = folder.join("package");
-        cache::ensure(&folder, || files.exists(), &self.name, reporter, download).await?;
-        Ok(files)
+        cache::ensure(&self.folder(host), || self.files(host).exists(), &self.name, reporter, download).await
     }
 
     async fn download(&self, host: &Host, target: &Path, reporter: &Reporter) -> Result<()> {

@@ -3,54 +3,62 @@
 use anyhow::Result;
 use git2::Oid;
 
-use super::{Repo, parse_id};
+use super::Repo;
 use crate::error::Problem;
 use crate::process::Run;
 
 /// The guest's branch when the user has none checked out at the base.
-const DETACHED_BRANCH: &str = "refs/heads/work";
+const DETACHED_BRANCH: &str = "work";
 
+#[derive(Clone)]
 pub struct Base {
-    /// A repository without commits has none.
+    /// What the guest starts on. A repository without commits has none.
     pub commit: Option<Oid>,
+    /// What the result is measured against: the same, unless the run continues earlier work.
+    pub fork: Option<Oid>,
     /// Whether it is what the user has checked out.
     pub is_head: bool,
-    /// The full name of the branch that the guest is on.
-    pub(super) branch: String,
+    /// The branch that it was taken from, and that a pull request would be for.
+    pub branch: Option<String>,
+}
+
+impl Base {
+    pub(super) fn guests_branch(&self) -> String {
+        format!("refs/heads/{}", self.branch.as_deref().filter(|_| self.is_head).unwrap_or(DETACHED_BRANCH))
+    }
 }
 
 impl Repo {
     pub async fn base(&self, revision: Option<&str>) -> Result<Base> {
-        let (head, branch) = tokio::try_join!(self.resolve("HEAD"), self.current_branch())?;
-        let commit = match revision {
-            None => head,
-            Some(revision) => Some(self.resolve(revision).await.ok().flatten().ok_or_else(|| {
-                Problem::usage(
-                    format!("`{revision}` names no commit here"),
-                    "list the branches with: git branch --all",
-                )
-            })?),
+        let (head, current) = tokio::try_join!(self.resolve("HEAD"), self.current_branch())?;
+        let Some(revision) = revision else {
+            return Ok(Base { commit: head, fork: head, is_head: true, branch: current });
         };
-        let branch = branch.filter(|_| commit == head).unwrap_or(DETACHED_BRANCH.into());
-        Ok(Base { commit, is_head: commit == head, branch })
+        let commit = Some(self.resolve(revision).await.ok().flatten().ok_or_else(|| {
+            Problem::usage(
+                format!("`{revision}` names no commit here"),
+                "list the branches with: git branch --all",
+            )
+        })?);
+        let mut name = self.git();
+        let name = name
+            .args(["rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", revision])
+            .text()
+            .await?;
+        let of_remote = || Some(name.strip_prefix("refs/remotes/")?.split_once('/')?.1);
+        let branch = name.strip_prefix("refs/heads/").or_else(of_remote).map(String::from);
+        Ok(Base { commit, fork: commit, is_head: commit == head, branch })
     }
 
-    async fn resolve(&self, revision: &str) -> Result<Option<Oid>> {
-        let verify = async |name: &str| {
-            self.git().args(["rev-parse", "--verify", "--quiet", "--end-of-options", name]).answer().await
-        };
-        // In two steps, because a suffix would become part of a revision such as `:/fix`.
-        let Some(object) = verify(revision).await? else { return Ok(None) };
-        verify(&format!("{object}^{{commit}}")).await?.map(|commit| parse_id(&commit)).transpose()
-    }
-
-    pub(super) async fn current_branch(&self) -> Result<Option<String>> {
-        self.git().args(["symbolic-ref", "--quiet", "HEAD"]).answer().await
+    /// Its short name.
+    pub async fn current_branch(&self) -> Result<Option<String>> {
+        let name = self.git().args(["symbolic-ref", "--quiet", "HEAD"]).answer().await?;
+        Ok(name.and_then(|name| name.strip_prefix("refs/heads/").map(String::from)))
     }
 
     /// The newest subjects first.
-    pub async fn subjects(&self, base: &Base, count: usize) -> Result<Vec<String>> {
-        let Some(commit) = base.commit else { return Ok(Vec::new()) };
+    pub async fn subjects(&self, commit: Option<Oid>, count: usize) -> Result<Vec<String>> {
+        let Some(commit) = commit else { return Ok(Vec::new()) };
         let mut log = self.git();
         log.args([
             "log",

@@ -1,4 +1,4 @@
-//! The one ref that a run creates.
+//! The branches of results: the only refs that yolo writes.
 
 use anyhow::{Result, ensure};
 use git2::Oid;
@@ -61,10 +61,41 @@ impl Repo {
     /// Includes the current branch, even before its first commit.
     async fn branches(&self) -> Result<Vec<String>> {
         let mut list = self.git();
-        let list = list.args(["for-each-ref", "--format=%(refname)", "refs/heads"]).text();
+        let list = list.args(["for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads"]).text();
         let (list, current) = tokio::try_join!(list, self.current_branch())?;
-        let names = list.lines().chain(current.as_deref());
-        Ok(names.filter_map(|name| name.strip_prefix("refs/heads/")).map(String::from).collect())
+        Ok(list.lines().map(String::from).chain(current).collect())
+    }
+
+    pub async fn tip(&self, branch: &str) -> Result<Option<Oid>> {
+        self.resolve(&format!("refs/heads/{branch}")).await
+    }
+
+    /// Moves a branch from `from` to `to`, or deletes it. It is left alone, and false is returned, if it
+    /// is elsewhere by now or if any worktree has it checked out.
+    pub async fn move_branch(&self, branch: &str, from: Oid, to: Option<Oid>) -> Result<bool> {
+        if self.tip(branch).await? != Some(from) || self.is_in_use(branch).await? {
+            return Ok(false);
+        }
+        let name = format!("refs/heads/{branch}");
+        let mut update = self.git();
+        update.args(DURABLE).args(["update-ref", "--no-deref", "-m", "yolo: result"]);
+        match to {
+            Some(to) => update.args([name, to.to_string()]),
+            None => update.args(["-d", &name]),
+        };
+        Ok(update.arg(from.to_string()).bytes().await.is_ok())
+    }
+
+    /// Whether a worktree has the branch checked out, or is rebasing it.
+    pub async fn is_in_use(&self, branch: &str) -> Result<bool> {
+        let name = format!("refs/heads/{branch}");
+        let worktrees = self.git().args(["worktree", "list", "--porcelain"]).text().await?;
+        let linked = std::fs::read_dir(self.common_dir.join("worktrees")).into_iter().flatten().flatten();
+        let git_dirs = linked.map(|entry| entry.path()).chain([self.common_dir.clone()]);
+        let mut rebases = git_dirs
+            .flat_map(|dir| ["rebase-merge", "rebase-apply"].map(|kind| dir.join(kind).join("head-name")));
+        Ok(worktrees.lines().any(|line| line.strip_prefix("branch ") == Some(&name))
+            || rebases.any(|file| std::fs::read_to_string(file).is_ok_and(|rebased| rebased.trim() == name)))
     }
 }
 

@@ -1,9 +1,12 @@
 //! Which files a result changes, and by how much.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result};
+use tokio::process::Command;
 
 use super::git::fields;
-use super::{Quarantine, Work};
+use super::{Change, Quarantine, Repo, Work};
 use crate::process::Run;
 
 #[derive(Debug, Clone)]
@@ -15,12 +18,28 @@ pub struct FileChange {
 }
 
 impl Quarantine {
-    /// Empty when the workspace ended as it began.
+    /// Empty when the workspace ended as the fork is.
     pub async fn changes(&self, work: &Work) -> Result<Vec<FileChange>> {
         let mut diff = self.git();
-        diff.args(["-c", "core.bigFileThreshold=8m", "diff-tree", "-r", "-z", "--numstat", "--find-renames"]);
-        let output = diff.args([self.base_tree()?, work.tree].map(|tree| tree.to_string())).bytes().await?;
-        parse(&output).context("git wrote a diffstat in an unknown form")
+        diff.args(["-c", "core.bigFileThreshold=8m", "diff-tree", "-r", "--find-renames"])
+            .args(FileChange::OPTIONS);
+        diff.args([self.fork_tree()?, work.tree].map(|tree| tree.to_string()));
+        FileChange::list(diff).await
+    }
+}
+
+impl Repo {
+    pub async fn changes(&self, change: Change, borrowed: &[PathBuf]) -> Result<Vec<FileChange>> {
+        FileChange::list(self.diff(change, borrowed, &FileChange::OPTIONS).await?).await
+    }
+}
+
+impl FileChange {
+    pub const OPTIONS: [&str; 2] = ["-z", "--numstat"];
+
+    /// From a diff with those options.
+    pub async fn list(mut diff: Command) -> Result<Vec<Self>> {
+        parse(&diff.bytes().await?).context("git wrote a diffstat in an unknown form")
     }
 }
 

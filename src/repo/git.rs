@@ -1,6 +1,7 @@
 //! Starting the git program, on the user's repository or on one of yolo's own.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -62,6 +63,11 @@ pub fn quoted(text: impl AsRef<OsStr>) -> Vec<u8> {
     }
     quoted.push(b'"');
     quoted
+}
+
+/// Object folders as `GIT_ALTERNATE_OBJECT_DIRECTORIES` takes them.
+pub fn alternate(folders: &[impl AsRef<Path>]) -> OsString {
+    OsString::from_vec(folders.iter().map(|folder| quoted(folder.as_ref())).collect::<Vec<_>>().join(&b':'))
 }
 
 /// The fields of output that git wrote with `-z`.

@@ -1,13 +1,20 @@
 //! Git on the host: the user's repository, what a guest is given of it, and what comes back.
 
+mod apply;
 mod base;
 mod branch;
 mod diffstat;
 mod git;
+mod history;
+mod inspect;
 mod patch;
+mod protect;
 mod quarantine;
+mod remote;
+mod replay;
 mod seed;
 mod stage;
+mod transfer;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -17,16 +24,24 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
+pub use self::apply::Applied;
 pub use self::base::Base;
 pub use self::diffstat::FileChange;
 pub use self::git::{Git, parse_id};
+#[cfg(test)]
+pub use self::inspect::Flag;
+pub use self::inspect::{FlagKind, Inspection, Judge, holds_secret};
+pub use self::protect::Protection;
 pub use self::quarantine::{Quarantine, Work};
+pub use self::remote::Remote;
+pub use self::replay::Change;
 pub use self::stage::{Gaps, Stage};
 use crate::error::Problem;
 use crate::host::Host;
 use crate::process::{Failed, Run};
 
-/// The user's repository. Importing a result and creating its branch are the only writes to it.
+/// The user's repository. A run writes only its results' objects and branches to it.
+#[derive(Clone)]
 pub struct Repo {
     git: Git,
     git_dir: PathBuf,
@@ -88,7 +103,38 @@ impl Repo {
         let mut command = self.git.as_user(&self.common_dir);
         command.env("GIT_DIR", if self.git_dir.exists() { &self.git_dir } else { &self.common_dir });
         command.env_remove("GIT_WORK_TREE").env_remove("GIT_INDEX_FILE");
+        // Replacements and grafts would pass another branch's commits off as the base's history.
+        command.env("GIT_NO_REPLACE_OBJECTS", "1").env("GIT_GRAFT_FILE", "/dev/null/none");
         command
+    }
+
+    fn git_in(&self, checkout: &Path) -> Command {
+        let mut command = self.git();
+        command.current_dir(checkout).env("GIT_WORK_TREE", checkout);
+        command
+    }
+
+    pub async fn inspect(&self, change: Change) -> Result<Inspection> {
+        inspect::inspect_in(self.common_dir.clone(), change, Judge::default()).await
+    }
+
+    /// The user's choice of pager or editor, as a shell command. `name` is `GIT_PAGER` or `GIT_EDITOR`.
+    pub async fn program(&self, name: &str) -> Result<String> {
+        self.git().args(["var", name]).text().await
+    }
+
+    /// Refuses to start in a folder where git would ignore all of the work.
+    pub async fn check_subfolder(&self) -> Result<()> {
+        let Some(checkout) = self.checkout.as_deref().filter(|_| self.subfolder != Path::new("")) else {
+            return Ok(());
+        };
+        let mut ask = self.git_in(checkout);
+        let is_ignored = ask.arg("check-ignore").arg(Path::new(".").join(&self.subfolder)).answer().await;
+        let message =
+            format!("git ignores {}, so nothing made there would come back", self.subfolder.display());
+        let hint = format!("cd {}", crate::text::shell_word(&checkout.to_string_lossy()));
+        anyhow::ensure!(!matches!(is_ignored, Ok(Some(_))), Problem::usage(message, hint));
+        Ok(())
     }
 
     fn setting(&self, key: &str) -> Option<&str> {
@@ -110,13 +156,13 @@ impl Repo {
     /// The paths whose changes are in no commit.
     pub async fn uncommitted(&self) -> Result<Vec<Vec<u8>>> {
         let Some(checkout) = &self.checkout else { return Ok(Vec::new()) };
-        let mut status = self.git();
+        let mut status = self.git_in(checkout);
         // Comparing a file with the index would run its filter.
         let filters = self.config.iter().filter(|(key, _)| key.starts_with("filter."));
         for (key, _) in filters {
             status.arg(format!("--config-env={key}=YOLO_EMPTY"));
         }
-        status.env("YOLO_EMPTY", "").current_dir(checkout).env("GIT_WORK_TREE", checkout);
+        status.env("YOLO_EMPTY", "");
         status.args([
             "status",
             "--porcelain",
@@ -142,7 +188,7 @@ impl Identity {
 fn too_old() -> Problem {
     Problem::failure(
         "git is too old, or the repository's path holds a line break",
-        "install git 2.32 or later",
+        "install git 2.38 or later",
     )
 }
 
@@ -150,7 +196,7 @@ fn not_a_repository(error: anyhow::Error, folder: &Path) -> anyhow::Error {
     match error.downcast_ref::<Failed>() {
         Some(failed) if failed.complaint.contains("not a git repository") => Problem::usage(
             format!("{} is not in a git repository", folder.display()),
-            "go to one, or make one here: git init && git add -A && git commit -m Start",
+            "go to one, or make one with `git init` and commit what the VM may see",
         )
         .into(),
         Some(failed) => {

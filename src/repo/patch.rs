@@ -13,6 +13,7 @@ use super::{Quarantine, parse_id};
 use crate::process::Run;
 use crate::text::plain;
 
+const DIFF: [&str; 5] = ["diff-tree", "-p", "--binary", "--full-index", "--no-renames"];
 /// Makes lines of 76 characters.
 const BASE64_LINE_BYTES: u64 = 57;
 /// At the start of a line, `git am` takes each of these for a header, a diff or the next mail.
@@ -30,27 +31,19 @@ impl Quarantine {
             "--format=%H%x00%T%x00%an <%ae>%x00%aD%x00%B",
             &commit.to_string(),
         ]);
-        let log = log.args(self.base.map(|base| format!("^{base}"))).bytes().await?;
+        let log = log.args(self.fork.map(|base| format!("^{base}"))).bytes().await?;
         let log = fields(&log).map(|field| plain(&String::from_utf8_lossy(field))).collect::<Vec<_>>();
 
         let mut mailbox = BufWriter::new(
             File::create(target).with_context(|| format!("cannot create {}", target.display()))?,
         );
-        let mut before = self.base_tree()?;
+        let mut before = self.fork_tree()?;
         for [id, tree, author, date, message] in log.as_chunks().0 {
             let after = parse_id(tree)?;
             if after != before {
                 let diff = tempfile::tempfile_in(target.parent().expect("it names a file"))?;
                 let mut git = self.git();
-                git.args([
-                    "diff-tree",
-                    "-p",
-                    "--binary",
-                    "--full-index",
-                    "--no-renames",
-                    &before.to_string(),
-                    tree,
-                ]);
+                git.args(DIFF).args([&before.to_string(), tree]);
                 git.stdout(diff.try_clone()?).finish().await?;
                 writeln!(mailbox, "From {id} Mon Sep 17 00:00:00 2001\nFrom: {author}\nDate: {date}")?;
                 write_mail(&mut mailbox, message, diff)?;
@@ -58,6 +51,24 @@ impl Quarantine {
             before = after;
         }
         Ok(mailbox.into_inner()?.sync_all()?)
+    }
+
+    /// Writes a stash or a side branch as a diff against the base, for `git apply`.
+    pub async fn write_aside(&self, aside: Oid, target: &Path) -> Result<()> {
+        let file = File::create(target).with_context(|| format!("cannot create {}", target.display()))?;
+        // A stash keeps its untracked files in a third parent.
+        let untracked = self.objects.find_commit(aside)?.parent_ids().nth(2);
+        let untracked =
+            untracked.map(|commit| self.tree_or_empty(None).map(|empty| (empty, commit))).transpose()?;
+        for (from, to) in [(self.tree_or_empty(self.base)?, aside)].into_iter().chain(untracked) {
+            let mut git = self.git();
+            git.args(DIFF)
+                .args([from, to].map(|id| id.to_string()))
+                .stdout(file.try_clone()?)
+                .finish()
+                .await?;
+        }
+        Ok(file.sync_all()?)
     }
 }
 

@@ -42,7 +42,8 @@ pub fn init_for_guest(seed: &Path, repo: &Repo, branch: &str, identity: &Identit
         settings.extend([key.as_bytes(), b" = ", &quoted(value), b"\n"].concat());
     }
     init(seed, &repo.object_format, branch, &settings)?;
-    Ok(fs::write(seed.join("objects/info/alternates"), format!("{SHARE}/{}\n", share::HISTORY))?)
+    let borrowed = format!("{SHARE}/{}\n{SHARE}/{}/{}\n", share::HISTORY, share::EARLIER, share::OBJECTS);
+    Ok(fs::write(seed.join("objects/info/alternates"), borrowed)?)
 }
 
 fn rule_settings(git_dir: &str) -> String {

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use git2::Oid;
 use yolo_protocol::layout::share;
 
-use super::git::quoted;
+use super::git::{alternate, quoted};
 use super::{Base, Identity, Repo, parse_id, seed};
 use crate::error::Problem;
 use crate::host::Host;
@@ -67,7 +67,7 @@ impl Stage {
         ]
         .concat();
         seed::init(&history, &repo.object_format, "refs/heads/none", &settings)?;
-        seed::init_for_guest(&self.seed(), repo, &base.branch, identity)?;
+        seed::init_for_guest(&self.seed(), repo, &base.guests_branch(), identity)?;
         for git_dir in [history, self.seed()] {
             seed::copy_rules(host, repo, &git_dir)?;
         }
@@ -76,10 +76,13 @@ impl Stage {
 
     pub async fn fill(&self, repo: &Repo, base: &Base) -> Result<Gaps> {
         let Some(commit) = base.commit else { return Ok(Gaps::default()) };
-        let mut refs = vec![(commit.to_string(), base.branch.clone())];
+        let mut refs = vec![(commit.to_string(), base.guests_branch())];
         let boundary = if repo.is_partial_clone() {
-            fetch_missing_files(repo, commit).await?;
-            format!("{commit}\n")
+            let oldest = base.fork.unwrap_or(commit);
+            for commit in repo.commits(&[], &[commit], [oldest]).await?.into_iter().chain([oldest]) {
+                fetch_missing_files(repo, commit).await?;
+            }
+            format!("{oldest}\n")
         } else {
             refs.extend(repo.refs_into(commit).await?);
             fs::read_to_string(repo.common_dir.join("shallow")).unwrap_or_default()
@@ -89,7 +92,7 @@ impl Stage {
         // Only these two commands can see the user's objects.
         let borrowing = || {
             let mut command = repo.git.isolated(&self.history());
-            command.env("GIT_ALTERNATE_OBJECT_DIRECTORIES", OsString::from_vec(quoted(&repo.objects)));
+            command.env("GIT_ALTERNATE_OBJECT_DIRECTORIES", alternate(&[&repo.objects]));
             command
         };
         let (mut pack, mut checkout) = (borrowing(), borrowing());
@@ -154,7 +157,7 @@ fn write_boundary(git_dir: &Path, commits: &str) -> Result<()> {
 
 /// Diffing the whole tree makes git fetch, in one request, every file that the clone lacks.
 async fn fetch_missing_files(repo: &Repo, commit: Oid) -> Result<()> {
-    let empty_tree = repo.git().args(["hash-object", "-t", "tree", "--stdin"]).text().await?;
+    let empty_tree = repo.empty_tree().await?;
     let mut diff = repo.git();
     diff.args(["diff-tree", "-r", "--shortstat", &empty_tree, &commit.to_string()]);
     diff.bytes().await.map(drop).map_err(|_| {

@@ -1,40 +1,57 @@
-//! The life of a run: from a plan, through a VM, to a branch or a patch and a record.
+//! The life of a run: from a plan, through VMs and verdicts, to branches or patches and a record.
 
+mod attempt;
+mod check;
 mod execute;
+pub mod follow_up;
+mod input;
 mod interrupts;
+pub mod lookup;
 mod notices;
+mod plan;
+mod prompts;
+mod proposal;
+pub mod publish;
+mod ranking;
 pub mod record;
 pub mod recover;
 mod save;
+mod site;
+mod slots;
 mod store;
+pub mod tidy;
 mod transcript;
 mod wording;
 
-use std::ffi::OsString;
-use std::path::PathBuf;
-use std::time::{Duration, Instant, SystemTime};
+use std::cell::{Cell, RefCell};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
-use tokio::io::AsyncRead;
-use yolo_protocol::layout::share;
+use futures::future::{join_all, try_join_all};
+use tokio::sync::SetOnce;
 
+use self::attempt::Attempter;
+use self::check::Checker;
+use self::execute::Stop;
+use self::input::Input;
+pub use self::input::Source;
 pub use self::interrupts::Interrupts;
-use self::record::{Attempt, Record, Report, Request, Status, StoredPath};
-use self::save::Saver;
+pub use self::plan::{Delivery, Ground, Inheritance, Job, Plan};
+use self::record::{Record, Status};
+pub use self::save::Saved;
+use self::site::Site;
+use self::slots::{Slot, Slots};
+pub use self::store::RunFiles;
 use self::store::RunFolder;
-use self::wording::Story;
-use crate::agent::AgentChoice;
 use crate::config::Settings;
 use crate::error::Problem;
 use crate::event::Reporter;
-use crate::gateway::Credential;
+use crate::gateway::Gateway;
 use crate::host::{Host, require_space};
 use crate::image::base::BaseImage;
-use crate::repo::{Base, FileChange, Identity, Repo};
-use crate::text::shell_word;
-use crate::vm::share::Root;
-use crate::vm::{Candidates, Guest, VmFolder};
+use crate::repo::Identity;
+use crate::vm::{Candidates, VmFolder};
 
 pub const SPACE_TO_START: ByteSize = ByteSize::mib(512);
 
@@ -45,168 +62,188 @@ pub struct Context {
     pub interrupts: Interrupts,
 }
 
-pub enum Job {
-    Command(Vec<OsString>),
-    Task { prompt: String, agent: AgentChoice, credential: Credential },
-}
-
-pub enum Delivery {
-    /// Under this name, or one that yolo makes up.
-    Branch(Option<String>),
-    Patch,
-}
-
-/// A run that has passed every check that needs no VM.
-pub struct Plan {
-    pub repo: Repo,
-    pub base: Base,
-    pub job: Job,
-    pub delivery: Delivery,
-    pub settings: Settings,
-    pub vmms: Candidates,
-}
-
 pub struct Outcome {
-    pub report: Report,
-    pub changes: Vec<FileChange>,
-    pub patch: Option<PathBuf>,
-    pub log: PathBuf,
-    /// Why the run did not end well, and what to do about it.
-    pub problems: Vec<Problem>,
+    pub files: RunFiles,
+    pub record: Record,
+    /// One for each attempt.
+    pub saved: Vec<Saved>,
+    pub was_interrupted: bool,
 }
 
-impl Job {
-    fn request(&self) -> Request {
-        match self {
-            Self::Task { prompt, .. } => Request::Task(prompt.clone()),
-            Self::Command(argv) => Request::Command(
-                argv.iter().map(|word| shell_word(&word.to_string_lossy())).collect::<Vec<_>>().join(" "),
-            ),
-        }
-    }
-
-    fn agent(&self) -> Option<&AgentChoice> {
-        match self {
-            Self::Task { agent, .. } => Some(agent),
-            Self::Command(_) => None,
-        }
-    }
+/// What a run's attempts share.
+struct Run<'a> {
+    site: &'a Site<'a>,
+    plan: &'a Plan,
+    checker: Option<Checker<'a>>,
+    input: Input,
+    slots: Slots,
+    /// Set when an attempt has passed and the others are to stop.
+    passed: SetOnce<()>,
+    /// Set when every attempt has ended.
+    ended: SetOnce<()>,
+    has_started: Cell<bool>,
 }
 
-/// An error means that the command never started. After that, trouble is part of the outcome.
-pub async fn run(context: &Context, plan: &Plan, input: Box<dyn AsyncRead + Unpin>) -> Result<Outcome> {
-    let Context { host, reporter, interrupts } = context;
+/// An error means that no attempt's command started. After that, trouble is part of the outcome.
+pub async fn run(context: &Context, plan: &Plan, input: Source<'static>) -> Result<Outcome> {
+    let (Context { host, reporter, interrupts }, ground) = (context, &plan.ground);
     require_space(&host.state(), SPACE_TO_START, "XDG_STATE_HOME")?;
     notices::announce(context, plan);
-    let image = BaseImage::ensure(host, plan.settings.debian_mirror.as_ref(), reporter);
-    let image = interrupts.cancel(image).await?;
-    let mut layers = Vec::new();
-    if let Some(choice) = plan.job.agent() {
-        let folder = interrupts.cancel(choice.agent.package().ensure(host, reporter)).await?;
-        layers.push(Root { name: share::AGENT.into(), folder });
-    }
-
-    let folder = RunFolder::create(host)?;
-    let (mut record, mut guest, subjects) =
-        match interrupts.cancel(start(context, plan, &folder, &image, layers)).await {
-            Ok(started) => started,
-            Err(error) => {
-                folder.discard();
-                bail!(error);
-            }
-        };
-
-    let ending = execute::execute(context, plan, &folder, &mut guest, &subjects, input).await;
-    *record.attempt() = Attempt {
-        status: ending.status,
-        exit_code: ending.exit_code,
-        answer: ending.answer.clone(),
-        usage: ending.usage,
-        ..record.attempt().clone()
-    };
-    let story = Story {
-        request: &plan.job.request(),
-        status: ending.status,
-        answer: ending.answer.as_deref(),
-        proposed_message: ending.proposed_message.as_deref(),
-        subjects: &subjects,
-    };
-    let as_patch = matches!(plan.delivery, Delivery::Patch);
-    let saver = Saver { context, repo: &plan.repo, folder: &folder, story, as_patch };
-    Ok(saver.save(guest, ending.lost, record, ending.problem).await)
-}
-
-/// Boots a guest while the base is checked out, and returns it with its workspace mounted.
-async fn start(
-    context: &Context,
-    plan: &Plan,
-    folder: &RunFolder,
-    image: &BaseImage,
-    layers: Vec<Root>,
-) -> Result<(Record, Guest, Vec<String>)> {
-    let (Context { host, reporter, .. }, Plan { repo, base, settings, .. }) = (context, plan);
-    reporter.waiting("starting the VM");
-    let author = repo.identity().await.unwrap_or_else(|| {
-        reporter.notice(
-            "git does not know who you are, so the commit's author is yolo",
-            Some(Identity::HOW_TO_SET.into()),
-        );
+    let image = interrupts.cancel(fetch_programs(context, plan)).await?;
+    let author = ground.repo.identity().await.unwrap_or_else(|| {
+        let hint = Some(Identity::HOW_TO_SET.into());
+        reporter.notice("git does not know who you are, so the commit's author is yolo", hint);
         Identity::anonymous()
     });
-    let stage = folder.stage();
-    stage.create(host, repo, base, &author)?;
 
-    let boot = async {
-        VmFolder::create_scratch_disk(host, &folder.scratch_disk(), settings.size.disk).await?;
-        boot(context, folder, image, layers, &plan.vmms, settings).await
-    };
-    let fill = async { Ok(notices::gaps(reporter, stage.fill(repo, base).await?)) };
-    let subjects = repo.subjects(base, wording::STYLE_SAMPLE);
-    let (mut guest, (), subjects, ()) =
-        tokio::try_join!(boot, fill, subjects, notices::uncommitted(reporter, plan))?;
-    if let Err(error) = guest.prepare(false).await {
-        bail!(guest.explain(error).await);
+    let folder = RunFolder::create(host).await?;
+    let record = RefCell::new(plan.record(&folder.id, author));
+    let site = Site { context, ground, folder: &folder, image, subjects: SetOnce::new(), record };
+    match attempt_all(&site, plan, input).await {
+        Ok(saved) => Ok(conclude(site, saved)),
+        Err(error) => {
+            let _ = folder.remove();
+            Err(error)
+        }
     }
-
-    let request = plan.job.request();
-    let attempt = Attempt {
-        id: folder.id.clone(),
-        agent: plan.job.agent().map(ToString::to_string),
-        ..Attempt::default()
-    };
-    let record = Record {
-        format: record::FORMAT,
-        started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
-        repository: StoredPath::new(&repo.common_dir),
-        planned_branch: match &plan.delivery {
-            Delivery::Branch(Some(name)) => name.clone(),
-            _ => wording::branch_name(&request, &folder.id),
-        },
-        request,
-        author,
-        report: Report {
-            run: folder.id.clone(),
-            base: base.commit.map(|id| id.to_string()),
-            best: None,
-            attempts: vec![attempt],
-        },
-    };
-    folder.write(&record)?;
-    Ok((record, guest, subjects))
 }
 
-/// Boots a guest over a run's scratch disk and stage.
-async fn boot(
-    Context { host, reporter, .. }: &Context,
-    folder: &RunFolder,
-    image: &BaseImage,
-    mut roots: Vec<Root>,
-    vmms: &Candidates,
-    settings: &Settings,
-) -> Result<Guest> {
-    roots.extend(folder.stage().shared_folders().map(|(name, folder)| Root { name: name.into(), folder }));
-    let vm = VmFolder::create(host, folder.work().join("1.vm"), image, &folder.scratch_disk()).await?;
-    vmms.boot(host, vm, &roots, settings.size, reporter).await
+async fn fetch_programs(Context { host, reporter, .. }: &Context, plan: &Plan) -> Result<BaseImage> {
+    let workers = plan.workers();
+    // A bad key is told now, and not after a download and a boot.
+    try_join_all(
+        workers.iter().map(async |worker| Gateway::new(worker.credential.clone())?.check_key().await),
+    )
+    .await?;
+    let image = BaseImage::ensure(host, plan.ground.settings.debian_mirror.as_ref(), reporter).await?;
+    for worker in workers {
+        worker.choice.agent.package().ensure(host, reporter).await?;
+    }
+    Ok(image)
+}
+
+async fn attempt_all(site: &Site<'_>, plan: &Plan, input: Source<'static>) -> Result<Vec<Saved>> {
+    let (Context { host, reporter, interrupts }, Ground { repo, base, settings, .. }) =
+        (site.context, site.ground);
+    let record = site.record.borrow().clone();
+    site.folder.write(&record)?;
+    site.folder.stage().create(host, repo, base, &record.author)?;
+    let run = Run {
+        site,
+        plan,
+        checker: record.report.check.map(|check| Checker::new(site, check)),
+        input: Input::new(input, plan.attempts, site.folder.work())?,
+        slots: Slots::new(host, settings),
+        passed: SetOnce::new(),
+        ended: SetOnce::new(),
+        has_started: Cell::new(false),
+    };
+    let attempts = (0..plan.attempts).map(async |index| {
+        let agent = plan
+            .job
+            .worker(index)
+            .filter(|_| plan.workers().len() > 1)
+            .map(|worker| format!(" {}", worker.choice));
+        let label = (plan.attempts > 1).then(|| format!("{}{}", index + 1, agent.unwrap_or_default()));
+        Attempter { run: &run, index, reporter: reporter.labelled(label) }.attempt().await
+    });
+    // The base's check comes last in the queue.
+    let attempts = async {
+        let saved = join_all(attempts).await;
+        run.ended.set(())?;
+        Ok(saved)
+    };
+    let work = async { futures::join!(attempts, run.check_base()).0 };
+    // No command starts before the stage is filled, so no work is lost if that fails.
+    let (saved, ()) = futures::try_join!(work, interrupts.cancel(run.fill_stage()))?;
+    if !run.has_started.get() {
+        bail!(saved.into_iter().flat_map(|saved| saved.problems).next().unwrap_or_else(Problem::interrupted));
+    }
+    Ok(saved)
+}
+
+/// Ranks the attempts, and removes all but the record and any unsaved work.
+fn conclude(site: Site<'_>, mut saved: Vec<Saved>) -> Outcome {
+    let mut record = site.record.into_inner();
+    ranking::rank(&mut record.report);
+    let keeps_disk = record.report.attempts.iter().any(|attempt| attempt.disk_kept);
+    let results = [if keeps_disk { Ok(()) } else { site.folder.remove_work() }, site.folder.write(&record)];
+    let problems = results.iter().filter_map(|result| result.as_ref().err()).map(Problem::of);
+    saved[record.report.leader()].problems.extend(problems);
+    site.context.reporter.done_waiting();
+    Outcome {
+        files: RunFiles::clone(site.folder),
+        record,
+        saved,
+        was_interrupted: site.context.interrupts.count() > 0,
+    }
+}
+
+impl Run<'_> {
+    async fn fill_stage(&self) -> Result<()> {
+        let (reporter, Ground { repo, base, .. }) = (&self.site.context.reporter, self.site.ground);
+        let fill = async { self.site.folder.stage().fill(repo, base).await };
+        let idle = async {
+            match (&self.checker, base.fork) {
+                (Some(checker), Some(commit)) => checker.protection.idle_patterns(repo, commit).await,
+                _ => Ok(Vec::new()),
+            }
+        };
+        let subjects = repo.subjects(base.fork, wording::STYLE_SAMPLE);
+        let (gaps, idle, subjects, ()) =
+            tokio::try_join!(fill, idle, subjects, notices::uncommitted(reporter, self.site.ground))?;
+        notices::gaps(reporter, gaps);
+        notices::idle_patterns(reporter, &idle);
+        Ok(self.site.subjects.set(subjects)?)
+    }
+
+    async fn take_slot(&self) -> Result<Slot<'_>> {
+        let tell = || {
+            let hint = format!("to start now, add: --jobs {}", self.plan.attempts);
+            self.site.context.reporter.notice("waiting, because other runs fill this machine", Some(hint));
+        };
+        self.slots
+            .take(|| {
+                if !self.has_started.get() {
+                    tell()
+                }
+            })
+            .await
+    }
+
+    /// The verdict on the base only informs, so a run goes on without it.
+    async fn check_base(&self) -> Option<()> {
+        let (checker, Context { reporter, interrupts, .. }) = (self.checker.as_ref()?, self.site.context);
+        let check = async {
+            let _slot = self.slots.take(|| ()).await?;
+            checker.verdict(None, &Reporter::muted()).await
+        };
+        let patience = async {
+            self.ended.wait().await;
+            reporter.waiting("checking the base");
+            tokio::time::sleep(checker.patience()).await;
+            reporter.notice(
+                "the check takes far longer on the base than on the results, so it was stopped there",
+                None,
+            );
+        };
+        let verdict = tokio::select! {
+        biased;
+        verdict = interrupts.cancel(check) => verdict.ok()?,
+        () = patience => return None,
+        };
+        self.site.record.borrow_mut().report.check.as_mut()?.base = Some(verdict);
+        Some(())
+    }
+
+    /// Ready once the attempts are to stop.
+    async fn halt(&self) -> Stop {
+        tokio::select! {
+            biased;
+            () = self.site.context.interrupts.reach(1) => (Status::Interrupted, Some(Problem::interrupted())),
+            _ = self.passed.wait() => (Status::Stopped, None),
+        }
+    }
 }
 
 /// Boots a guest over nothing, to see that one can, and returns how long that took.
@@ -226,14 +263,4 @@ pub async fn trial_boot(
         vmms.boot(host, vm, &[], settings.size, reporter).await
     };
     interrupts.cancel(boot).await.map(|_| started.elapsed())
-}
-
-impl Outcome {
-    pub fn attempt(&self) -> &Attempt {
-        &self.report.attempts[0]
-    }
-
-    pub fn status(&self) -> Status {
-        self.attempt().status
-    }
 }

@@ -2,20 +2,21 @@
 
 use anyhow::Result;
 
-use super::{Context, Job, Plan, recover};
+use super::{Context, Ground, Plan, recover};
+use crate::agent::Worker;
 use crate::event::Reporter;
 use crate::repo::Gaps;
 use crate::text::names;
 
 pub fn announce(Context { host, reporter, .. }: &Context, plan: &Plan) {
-    if let Job::Task { agent, credential, .. } = &plan.job {
-        let model = agent.model.as_ref().map(|model| format!(" ({model})")).unwrap_or_default();
+    for Worker { choice, credential } in plan.workers() {
+        let model = choice.model.as_ref().map(|model| format!(" ({model})")).unwrap_or_default();
         let (title, variable, destination) =
-            (agent.agent.title(), credential.variable, credential.destination());
+            (choice.agent.title(), credential.variable, credential.destination());
         reporter.info(format!("{title}{model}, with the key in {variable}, at {destination}"));
     }
-    plan.vmms.announce(plan.settings.size, reporter);
-    for id in recover::candidates(host, Some(&plan.repo)) {
+    plan.ground.vmms.announce(plan.ground.settings.size, reporter);
+    for id in recover::candidates(host, Some(&plan.ground.repo)) {
         reporter.notice(
             format!("the run {id} ended before its work was in a branch"),
             Some(format!("yolo recover {id}")),
@@ -23,10 +24,10 @@ pub fn announce(Context { host, reporter, .. }: &Context, plan: &Plan) {
     }
 }
 
-pub async fn uncommitted(reporter: &Reporter, plan: &Plan) -> Result<()> {
+pub async fn uncommitted(reporter: &Reporter, ground: &Ground) -> Result<()> {
     // Git's failure to look at the user's files is no reason to refuse a run that does not use them.
-    if plan.base.is_head
-        && let Ok(paths) = plan.repo.uncommitted().await
+    if ground.base.is_head
+        && let Ok(paths) = ground.repo.uncommitted().await
         && !paths.is_empty()
     {
         reporter.notice(format!("uncommitted changes stay out of the VM: {}", names(&paths)), None);
@@ -46,5 +47,11 @@ pub fn gaps(reporter: &Reporter, Gaps { submodules, filters }: Gaps) {
             ),
             None,
         );
+    }
+}
+
+pub fn idle_patterns(reporter: &Reporter, patterns: &[&str]) {
+    if !patterns.is_empty() {
+        reporter.notice(format!("no file of the base matches the protected {}", names(patterns)), None);
     }
 }

@@ -4,24 +4,31 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
+use git2::Oid;
 use serde::{Deserialize, Serialize};
 
 use crate::agent::Usage;
-use crate::repo::Identity;
+use crate::forge::PullRequest;
+use crate::repo::{Change, Identity, Inspection, parse_id};
 
 pub const FORMAT: u32 = 1;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Record {
     pub format: u32,
-    /// In RFC 3339 form.
+    /// In RFC 3339 form, to the millisecond, so that it sorts.
     pub started: String,
     /// The git directory that all of the repository's worktrees share.
     pub repository: StoredPath,
+    /// Where the command started, below the top of the checkout.
+    pub subfolder: StoredPath,
     pub request: Request,
     pub author: Identity,
-    /// The name that the result's branch gets, if it is free.
-    pub planned_branch: String,
+    /// What the guests started on: the base, unless the run continues earlier work.
+    pub start: Option<Id>,
+    /// The branch that the base was taken from.
+    pub target: Option<String>,
+    pub lineage: Lineage,
     #[serde(flatten)]
     pub report: Report,
 }
@@ -34,14 +41,44 @@ pub enum Request {
     Command(String),
 }
 
+/// Where a run's work came from. A follow-up hands it on.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Lineage {
+    /// The attempt that this run follows up.
+    pub continues: Option<String>,
+    /// What was asked before, oldest first.
+    pub requests: Vec<Request>,
+    /// The first that an agent gave, which explains the change.
+    pub first_answer: Option<String>,
+    /// As the forge refers to it.
+    pub issue: Option<String>,
+    /// What the user committed between two runs.
+    pub users_commits: Vec<Id>,
+    /// The review comments that earlier runs dealt with.
+    pub comments: Vec<String>,
+    /// Those that this run was given.
+    pub new_comments: Vec<String>,
+}
+
 /// What `--json` prints.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Report {
     pub run: String,
-    pub base: Option<String>,
+    pub base: Option<Id>,
     /// The attempt whose work is the run's result.
     pub best: Option<String>,
+    pub check: Option<Check>,
     pub attempts: Vec<Attempt>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Check {
+    pub command: String,
+    /// Where it runs, below the top of the checkout.
+    pub folder: StoredPath,
+    pub protect: Vec<String>,
+    /// How it fared without any attempt's work.
+    pub base: Option<Verdict>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -49,28 +86,87 @@ pub struct Attempt {
     pub id: String,
     pub status: Status,
     pub exit_code: Option<u8>,
+    /// The name that the result's branch gets, if it is free.
+    pub planned_branch: String,
     pub branch: Option<String>,
-    pub commit: Option<String>,
+    pub commit: Option<Id>,
+    pub tree: Option<Id>,
+    /// Whether that tree differs from the one that the attempt started with.
+    pub changed: bool,
     /// The run's own copy of the patch.
     pub patch: Option<String>,
     pub agent: Option<String>,
     pub answer: Option<String>,
     pub usage: Option<Usage>,
+    /// What the whole conversation has used, if it was saved and so can be resumed.
+    pub conversation: Option<Usage>,
+    pub stat: Stat,
+    #[serde(flatten)]
+    pub inspection: Inspection,
+    pub check: Option<Verdict>,
+    pub retries: u32,
+    /// From 1.
+    pub rank: Option<usize>,
+    /// Why it has that rank.
+    pub reason: Option<String>,
+    /// A better-ranked attempt with the same tree.
+    pub same_as: Option<String>,
+    pub pull_request: Option<Published>,
     pub error: Option<String>,
-    /// Whether work that is in no branch or patch remains on the scratch disk.
+    /// Patches of the guest's stashes and other branches.
+    pub asides: Vec<String>,
+    /// The first few changed paths that git cannot store.
+    pub left_out: Vec<String>,
+    /// Whether work that is in no branch or patch may be on the scratch disk.
     pub disk_kept: bool,
+    /// Whether the user has discarded its work.
+    pub removed: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Stat {
+    pub files: usize,
+    pub added: u64,
+    pub removed: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Verdict {
+    pub passed: bool,
+    pub status: Status,
+    pub exit_code: Option<u8>,
+    /// Why it did not pass.
+    pub error: Option<String>,
+    /// The end of what it printed.
+    pub output: String,
+    /// The name of the file, in the run's folder, that has all of it.
+    pub log: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Published {
+    #[serde(flatten)]
+    pub pull_request: PullRequest,
+    pub remote: String,
+    /// The branch on the remote.
+    pub head: String,
+    /// What yolo last saw there, and so may replace.
+    pub pushed: Id,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
-    /// Also what a killed yolo leaves.
     #[default]
+    Queued,
+    /// Also what a killed yolo leaves.
     Running,
     Done,
     Failed,
     TimedOut,
     Interrupted,
+    /// Another attempt passed first.
+    Stopped,
     OutOfMemory,
     OutOfDisk,
     /// yolo, the VM or the provider failed.
@@ -78,8 +174,129 @@ pub enum Status {
     Recovered,
 }
 
+impl Status {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::Running => "running",
+            Self::Done => "done",
+            Self::Failed => "failed",
+            Self::TimedOut => "timed out",
+            Self::Interrupted => "interrupted",
+            Self::Stopped => "stopped",
+            Self::OutOfMemory => "out of memory",
+            Self::OutOfDisk => "out of disk",
+            Self::Error => "error",
+            Self::Recovered => "recovered",
+        }
+    }
+}
+
+impl Request {
+    pub fn text(&self) -> &str {
+        let (Self::Task(text) | Self::Command(text)) = self;
+        text
+    }
+}
+
+impl Record {
+    /// The request that all follow-ups go back to.
+    pub fn first_request(&self) -> &Request {
+        self.lineage.requests.first().unwrap_or(&self.request)
+    }
+
+    pub fn change(&self, attempt: &Attempt) -> Option<Change> {
+        Some(Change { base: self.report.base.map(Oid::from), commit: attempt.commit?.into() })
+    }
+}
+
+impl Report {
+    /// The attempts with their indexes, best first.
+    pub fn ranked(&self) -> Vec<(usize, &Attempt)> {
+        let mut ranked = self.attempts.iter().enumerate().collect::<Vec<_>>();
+        ranked.sort_by_key(|(_, attempt)| attempt.rank);
+        ranked
+    }
+
+    /// The index of the attempt that stands for the run.
+    pub fn leader(&self) -> usize {
+        self.ranked()[0].0
+    }
+
+    pub fn passed_on_base(&self) -> bool {
+        self.check.as_ref().and_then(|check| check.base.as_ref()).is_some_and(|verdict| verdict.passed)
+    }
+}
+
+impl Verdict {
+    pub fn words(&self) -> &'static str {
+        match self.status {
+            Status::Done => "check passed",
+            Status::Error => "check could not run",
+            _ => "check failed",
+        }
+    }
+}
+
+impl Attempt {
+    pub fn passed(&self) -> bool {
+        self.check.as_ref().is_some_and(|verdict| verdict.passed)
+    }
+
+    /// Whether it passed with a change that left the existing tests alone.
+    pub fn passed_fairly(&self) -> bool {
+        self.passed() && self.stat.files > 0 && self.inspection.changed_tests.is_empty()
+    }
+
+    /// How it fared, in a few words.
+    pub fn standing(&self) -> String {
+        let verdict = match &self.check {
+            _ if self.removed => return "removed".into(),
+            None => return self.status.words().into(),
+            Some(_) if self.passed() && !self.inspection.changed_tests.is_empty() => {
+                "check passed, with changed tests"
+            }
+            Some(verdict) => verdict.words(),
+        };
+        if self.status == Status::Done {
+            verdict.into()
+        } else {
+            format!("{}, {verdict}", self.status.words())
+        }
+    }
+
+    pub fn needs_recovery(&self) -> bool {
+        self.disk_kept && self.left_out.is_empty()
+    }
+}
+
+/// The id of a commit or a tree.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Id(pub Oid);
+
+impl From<Id> for Oid {
+    fn from(id: Id) -> Self {
+        id.0
+    }
+}
+
+impl From<Id> for String {
+    fn from(id: Id) -> Self {
+        id.0.to_string()
+    }
+}
+
+impl TryFrom<String> for Id {
+    type Error = anyhow::Error;
+
+    fn try_from(hex: String) -> anyhow::Result<Self> {
+        parse_id(&hex).map(Self)
+    }
+}
+
 /// A path need not be UTF-8, but JSON must be.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum StoredPath {
     Text(String),
@@ -99,12 +316,6 @@ impl StoredPath {
             Self::Text(text) => text.into(),
             Self::Bytes(bytes) => OsString::from_vec(bytes.clone()).into(),
         }
-    }
-}
-
-impl Record {
-    pub fn attempt(&mut self) -> &mut Attempt {
-        &mut self.report.attempts[0]
     }
 }
 

@@ -4,23 +4,42 @@ use std::fs;
 
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
-use yolo_protocol::message::Collect;
+use git2::Oid;
+use yolo_protocol::message::{Collect, Keep};
 
-use super::record::{Record, Status};
-use super::store::RunFolder;
+use super::execute::Ending;
+use super::record::{Check, Id, Record, Stat, Status};
+use super::site::{Bay, Site};
+use super::store::remove_folder;
 use super::wording::{Story, commit_message};
-use super::{Context, Outcome};
+use crate::agent::Agent;
 use crate::error::Problem;
-use crate::repo::{FileChange, Quarantine, Repo, Work, parse_id};
-use crate::text::{names, shell_word};
+use crate::event::Reporter;
+use crate::repo::{FileChange, Judge, Protection, Quarantine, Work};
+use crate::text::{count, names, shell_word};
 use crate::vm::Guest;
 
+const MAX_CONVERSATION: ByteSize = ByteSize::mib(256);
+
 pub struct Saver<'a> {
-    pub context: &'a Context,
-    pub repo: &'a Repo,
-    pub folder: &'a RunFolder,
-    pub story: Story<'a>,
+    pub site: &'a Site<'a>,
+    pub index: usize,
+    pub reporter: &'a Reporter,
+    pub agent: Option<&'static dyn Agent>,
     pub as_patch: bool,
+    /// The branch that the result goes on top of, and its tip.
+    pub branch: Option<(String, Oid)>,
+}
+
+/// How an attempt stands after one VM.
+#[derive(Default)]
+pub struct Saved {
+    pub changes: Vec<FileChange>,
+    /// Why it did not end well, and what to do about it.
+    pub problems: Vec<Problem>,
+    pub has_conversation: bool,
+    /// The result, unless there is no change.
+    pub result: Option<(Quarantine, Oid)>,
 }
 
 struct Collected {
@@ -30,66 +49,66 @@ struct Collected {
 }
 
 impl Saver<'_> {
-    /// Ends the VM and completes the record. `lost` is why the guest cannot be asked, if it cannot.
-    pub async fn save(
-        &self,
-        mut guest: Guest,
-        lost: Option<anyhow::Error>,
-        mut record: Record,
-        problem: Option<Problem>,
-    ) -> Outcome {
-        let Self { context, folder, .. } = self;
-        context.reporter.waiting("saving the work");
-        let collected = match lost {
-            None => self.unless_abandoned(self.collect(&mut guest, &record)).await,
-            Some(error) => Err(error),
+    /// Ends the VM and brings the record up to date.
+    pub async fn save(&self, mut guest: Guest, mut ending: Ending) -> Saved {
+        let (site, index) = (self.site, self.index);
+        self.reporter.waiting("saving the work");
+        let mut saved = Saved { problems: Vec::from_iter(ending.problem.take()), ..Saved::default() };
+        let save = async {
+            let collected = match ending.lost.take() {
+                None => self.collect(&mut guest).await,
+                Some(error) => Err(error),
+            };
+            let collected = match collected {
+                Ok(collected) => collected,
+                Err(error) => return Err(guest.explain(error).await),
+            };
+            saved.has_conversation = self.keep_conversation(&mut guest).await.is_some();
+            drop(guest);
+            self.deliver(collected, &ending, &mut saved).await
         };
-        let saved = match collected {
-            Ok(collected) => {
-                drop(guest);
-                self.deliver(&collected, &mut record).await.map(|changes| (changes, collected.left_out))
-            }
-            Err(error) => Err(guest.explain(error).await),
-        };
-
-        let mut problems = Vec::from_iter(problem);
-        let attempt = record.attempt();
-        let mut changes = Vec::new();
-        match saved {
-            Ok((saved, left_out)) => {
-                changes = saved;
-                attempt.disk_kept = !left_out.is_empty();
-                problems.extend(attempt.disk_kept.then(|| self.left_out(&left_out)));
+        let (status, left_out, disk_kept) = match self.unless_abandoned(save).await {
+            Ok(left_out) if left_out.is_empty() => (ending.status, left_out, false),
+            Ok(left_out) => {
+                saved.problems.push(self.left_out(&left_out));
+                (Status::Error, left_out, true)
             }
             Err(error) => {
-                (attempt.status, attempt.disk_kept) = (Status::Error, true);
-                let hint = format!("the work is kept on its disk; get it with: yolo recover {}", folder.id);
-                problems.push(Problem::failure(format!("{error:#}"), hint));
+                let hint = format!(
+                    "the work is kept on its disk; get it with: yolo recover {}",
+                    site.attempt(index).id
+                );
+                saved.problems.push(Problem::failure(format!("{error:#}"), hint));
+                (Status::Error, Vec::new(), true)
             }
-        }
-        let failures = problems.iter().map(|problem| problem.message.as_str()).collect::<Vec<_>>();
-        attempt.error = (!failures.is_empty()).then(|| failures.join("\n"));
+        };
 
         // In this order, a full disk has room for the record again.
-        let tidied = if attempt.disk_kept { Ok(()) } else { folder.remove_work() };
-        let patch = attempt.patch.is_some().then(|| folder.patch());
-        problems.extend(
-            [tidied, folder.write(&record)]
-                .iter()
-                .filter_map(|result| result.as_ref().err())
-                .map(Problem::of),
-        );
-        context.reporter.done_waiting();
-        Outcome { report: record.report, changes, patch, log: folder.log(), problems }
+        let removed =
+            if disk_kept { Ok(()) } else { fs::remove_file(self.bay().scratch_disk()).map_err(Into::into) };
+        let failures = saved.problems.iter().map(|problem| problem.message.as_str()).collect::<Vec<_>>();
+        let written = site.update(index, |attempt| {
+            (attempt.status, attempt.exit_code, attempt.answer) = (status, ending.exit_code, ending.answer);
+            (attempt.left_out, attempt.disk_kept) = (left_out, disk_kept);
+            attempt.error = (!failures.is_empty()).then(|| failures.join("\n"));
+        });
+        saved
+            .problems
+            .extend([removed, written].iter().filter_map(|result| result.as_ref().err()).map(Problem::of));
+        saved
+    }
+
+    fn bay(&self) -> Bay {
+        Bay::of_attempt(self.site.folder, self.index)
     }
 
     /// The first interrupt here only warns, because an impatient second Ctrl-C should cost nothing.
     async fn unless_abandoned<T>(&self, step: impl Future<Output = Result<T>>) -> Result<T> {
-        let Context { interrupts, reporter, .. } = self.context;
+        let interrupts = &self.site.context.interrupts;
         let insisted = async {
             let before = interrupts.count();
             interrupts.reach(before + 1).await;
-            reporter.notice("still saving the work; interrupt again to leave it on its disk", None);
+            self.reporter.notice("still saving the work; interrupt again to leave it on its disk", None);
             interrupts.reach(before + 2).await;
         };
         tokio::select! {
@@ -99,75 +118,143 @@ impl Saver<'_> {
     }
 
     /// A command can damage its repository, or make commits that fail the checks. Its files still count.
-    async fn collect(&self, guest: &mut Guest, record: &Record) -> Result<Collected> {
-        let first = match self.collect_once(guest, record, true).await {
+    async fn collect(&self, guest: &mut Guest) -> Result<Collected> {
+        let first = match self.collect_once(guest, Keep::Commits).await {
             Err(error) if guest.is_idle() => error,
             result => return result,
         };
-        let collected = self.collect_once(guest, record, false).await?;
-        self.context
-            .reporter
+        let collected = match self.collect_once(guest, Keep::Index).await {
+            Err(_) if guest.is_idle() => self.collect_once(guest, Keep::Nothing).await?,
+            result => result?,
+        };
+        self.reporter
             .notice(format!("the result has the guest's files but not its commits: {first:#}"), None);
         Ok(collected)
     }
 
-    async fn collect_once(
-        &self,
-        guest: &mut Guest,
-        record: &Record,
-        with_commits: bool,
-    ) -> Result<Collected> {
-        let incoming = self.folder.work().join("1.incoming");
-        if incoming.exists() {
-            fs::remove_dir_all(&incoming)?;
-        }
+    async fn collect_once(&self, guest: &mut Guest, keep: Keep) -> Result<Collected> {
+        let (ground, incoming) = (self.site.ground, self.bay().incoming());
+        remove_folder(&incoming)?;
         fs::create_dir(&incoming)?;
-        let (pack, base) = (incoming.join("pack"), record.report.base.clone());
+        let (pack, git_dir) = (incoming.join("pack"), incoming.join("quarantine.git"));
         // An honest pack is compressed, so it is smaller than the disk that its files fill.
-        let limit = ByteSize(fs::metadata(self.folder.scratch_disk())?.len());
-        let sent = guest.collect(Collect { base: base.clone(), with_commits }, &pack, limit).await?;
-        let base = base.as_deref().map(parse_id).transpose()?;
-        let (quarantine, work) = Quarantine::admit(
-            self.repo,
-            &self.folder.stage(),
-            incoming.join("quarantine.git"),
-            base,
-            &pack,
-            &sent.commit,
-        )
-        .await?;
+        let limit = ByteSize(fs::metadata(self.bay().scratch_disk())?.len());
+        let request = Collect { base: ground.base.commit.map(|id| id.to_string()), keep };
+        let sent = guest.collect(request, &pack, limit).await?;
+        let stage = self.site.folder.stage();
+        let (quarantine, work) =
+            Quarantine::admit(&ground.repo, &stage, git_dir, &ground.base, &pack, &sent).await?;
         fs::remove_file(pack)?;
         Ok(Collected { quarantine, work, left_out: sent.left_out })
     }
 
-    async fn deliver(
-        &self,
-        Collected { quarantine, work, .. }: &Collected,
-        record: &mut Record,
-    ) -> Result<Vec<FileChange>> {
-        let changes = quarantine.changes(work).await?;
-        if changes.is_empty() {
-            return Ok(changes);
+    /// Without it, a follow-up starts a new conversation, so a failure here costs no work.
+    async fn keep_conversation(&self, guest: &mut Guest) -> Option<()> {
+        let arriving = self.bay().incoming().join("conversation");
+        guest.archive(self.agent?.conversation_folder(), &arriving, MAX_CONVERSATION).await.ok()?;
+        fs::rename(arriving, self.site.folder.conversation(self.index)).ok()
+    }
+
+    /// Returns the paths that are left out.
+    async fn deliver(&self, collected: Collected, ending: &Ending, saved: &mut Saved) -> Result<Vec<String>> {
+        let (site, index, Collected { quarantine, work, left_out }) = (self.site, self.index, collected);
+        self.keep_asides(&quarantine, &work).await?;
+        let changes = quarantine.changes(&work).await?;
+        let base = &site.ground.base;
+        // Undoing earlier work is a result too.
+        if changes.is_empty() && base.commit == base.fork && site.attempt(index).commit.is_none() {
+            return Ok(left_out);
         }
-        let commit = quarantine.commit(work, &commit_message(&self.story, &changes), &record.author)?;
+
+        let record = site.record.borrow().clone();
+        let story = Story {
+            request: &record.request,
+            status: ending.status,
+            answer: ending.answer.as_deref(),
+            proposed_message: ending.proposed_message.as_deref(),
+            subjects: site.subjects.wait().await,
+        };
+        let commit = quarantine.commit(&work, &commit_message(&story, &changes), &record.author)?;
+        let inspection = quarantine.inspect(commit, judge(&record, &quarantine, commit).await?).await?;
+        let (tree, start) =
+            (quarantine.tree(commit)?, base.commit.map(|start| quarantine.tree(start)).transpose()?);
+        let (mut branch, mut patch) = (None, None);
         if self.as_patch {
-            quarantine.write_patch(commit, &self.folder.patch()).await?;
-            record.attempt().patch = Some(self.folder.patch().display().to_string());
+            quarantine.write_patch(commit, &site.folder.patch(index)).await?;
+            quarantine.export(commit, &site.folder.objects(index)).await?;
+            patch = Some(site.folder.patch(index).display().to_string());
         } else {
-            quarantine.import(self.repo, commit).await?;
-            let branch = self.repo.create_branch(&record.planned_branch, commit).await?;
-            (record.attempt().branch, record.attempt().commit) = (Some(branch), Some(commit.to_string()));
+            quarantine.import(&site.ground.repo, commit).await?;
+            branch = Some(self.point_branch_at(commit).await?);
         }
-        record.report.best = Some(record.attempt().id.clone());
-        Ok(changes)
+        let attempt = &mut site.record.borrow_mut().report.attempts[index];
+        (attempt.commit, attempt.tree, attempt.changed) =
+            (Some(Id(commit)), Some(Id(tree)), Some(tree) != start);
+        (attempt.branch, attempt.patch, attempt.check) = (branch, patch, None);
+        (attempt.stat, attempt.inspection) = (stat(&changes), inspection);
+        (saved.changes, saved.result) = (changes, Some((quarantine, commit)));
+        Ok(left_out)
+    }
+
+    async fn point_branch_at(&self, commit: Oid) -> Result<String> {
+        let (repo, attempt) = (&self.site.ground.repo, self.site.attempt(self.index).clone());
+        let own = attempt.branch.zip(attempt.commit.map(Oid::from));
+        let Some((name, tip)) = own.or(self.branch.clone()) else {
+            return repo.create_branch(&attempt.planned_branch, commit).await;
+        };
+        if (tip == commit && repo.tip(&name).await? == Some(tip))
+            || repo.move_branch(&name, tip, Some(commit)).await?
+        {
+            return Ok(name);
+        }
+        self.reporter
+            .notice(format!("{name} is checked out or has moved, so the result gets a new branch"), None);
+        repo.create_branch(&attempt.planned_branch, commit).await
+    }
+
+    async fn keep_asides(&self, quarantine: &Quarantine, work: &Work) -> Result<()> {
+        let mut files = Vec::new();
+        let earlier = self.site.attempt(self.index).asides.len();
+        for (number, &aside) in (earlier + 1..).zip(&work.asides) {
+            let file = self.site.folder.aside(self.index, number);
+            quarantine.write_aside(aside, &file).await?;
+            files.push(file.display().to_string());
+        }
+        if !files.is_empty() {
+            let message = format!(
+                "the guest left work in a stash or on another branch, kept as {}",
+                count(files.len(), "patch file")
+            );
+            let commands = files.iter().map(|file| format!("git apply {}", shell_word(file)));
+            self.reporter.notice(message, Some(commands.collect::<Vec<_>>().join("\n")));
+        }
+        self.site.record.borrow_mut().report.attempts[self.index].asides.extend(files);
+        Ok(())
     }
 
     fn left_out(&self, paths: &[String]) -> Problem {
-        let [disk, work] =
-            [self.folder.scratch_disk(), self.folder.work()].map(|path| shell_word(&path.to_string_lossy()));
+        let disk = shell_word(&self.bay().scratch_disk().to_string_lossy());
         Problem::failure(
             format!("git cannot store the changes to {}, so the result lacks them", names(paths)),
-            format!("they are kept under /workspace in the ext4 image {disk}\ndelete it with: rm -r {work}"),
+            format!("they are kept under /workspace in the ext4 image {disk}"),
         )
+    }
+}
+
+async fn judge(record: &Record, quarantine: &Quarantine, commit: Oid) -> Result<Judge> {
+    let Some(Check { command, folder, protect, .. }) = &record.report.check else {
+        return Ok(Judge::default());
+    };
+    let protected =
+        quarantine.protected_changes(commit, &Protection::new(protect, &record.subfolder.to_path())).await?;
+    Ok(Judge { command: command.clone(), folder: folder.to_path().display().to_string(), protected })
+}
+
+fn stat(changes: &[FileChange]) -> Stat {
+    let lines = || changes.iter().filter_map(|change| change.lines);
+    Stat {
+        files: changes.len(),
+        added: lines().map(|lines| lines.0).sum(),
+        removed: lines().map(|lines| lines.1).sum(),
     }
 }

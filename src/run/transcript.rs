@@ -46,8 +46,10 @@ struct State {
 }
 
 impl<'a> Transcript<'a> {
-    pub fn create(log: &Path, agent: Option<&'static dyn Agent>, reporter: &'a Reporter) -> Result<Self> {
-        let log = File::create(log).with_context(|| format!("cannot create {}", log.display()))?;
+    /// A retry adds to the attempt's log.
+    pub fn open(log: &Path, agent: Option<&'static dyn Agent>, reporter: &'a Reporter) -> Result<Self> {
+        let opened = File::options().create(true).append(true).open(log);
+        let log = opened.with_context(|| format!("cannot create {}", log.display()))?;
         let (stdout, stderr, line, conclusion) = Default::default();
         Ok(Self {
             agent,

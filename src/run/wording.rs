@@ -11,10 +11,15 @@ const MAX_SUBJECT_CHARS: usize = 72;
 const MAX_BODY_CHARS: usize = 8000;
 const CONVENTIONAL_TYPES: [&str; 11] =
     ["feat", "fix", "docs", "test", "refactor", "perf", "chore", "build", "ci", "style", "revert"];
-const MESSAGE_TAGS: (&str, &str) = ("<commit-message>", "</commit-message>");
+pub(super) const MESSAGE_TAGS: (&str, &str) = ("<commit-message>", "</commit-message>");
 
 pub fn branch_name(request: &Request, id: &str) -> String {
-    let (Request::Task(text) | Request::Command(text)) = request;
+    let text = match request {
+        Request::Command(command) => {
+            ["sh -c ", "bash -c "].iter().find_map(|shell| command.strip_prefix(shell)).unwrap_or(command)
+        }
+        Request::Task(prompt) => prompt.lines().next().unwrap_or_default(),
+    };
     let mut slug = String::new();
     for word in text.split(|character: char| !character.is_alphanumeric()).filter(|word| !word.is_empty()) {
         if !slug.is_empty() && slug.chars().count() + word.chars().count() > MAX_SLUG_CHARS {
@@ -23,19 +28,6 @@ pub fn branch_name(request: &Request, id: &str) -> String {
         slug.extend(word.to_lowercase().chars().take(MAX_SLUG_CHARS).chain(['-']));
     }
     format!("yolo/{}{id}", if slug.is_empty() { "run-" } else { &slug })
-}
-
-/// What an agent is told besides the task. Asking for the message here costs no further turn.
-pub fn instructions(subjects: &[String]) -> String {
-    let (open, close) = MESSAGE_TAGS;
-    let examples = subjects.iter().map(|subject| format!("\n{}", headline(subject, 100))).collect::<String>();
-    format!(
-        "You are working alone in a throwaway VM, with passwordless sudo and no network. Nobody can answer \
-         questions. Whatever you leave in the working tree, less ignored files, is committed for you, so \
-         remove any scratch files. If you changed anything, end your final answer with a commit message that \
-         describes the change, between {open} and {close}. Write it in the style of this repository's recent \
-         subjects:{examples}"
-    )
 }
 
 /// Splits an agent's last words into its answer and the commit message that it proposed.
@@ -68,11 +60,13 @@ pub fn commit_message(story: &Story, changes: &[FileChange]) -> String {
         (Some(message), _) => vec![message.to_owned()],
         (None, request) => {
             let (title, whole) = match request {
-                Request::Task(prompt) => (prompt.clone(), format!("Task: {prompt}")),
+                Request::Task(prompt) => {
+                    (prompt.lines().next().unwrap_or_default().into(), format!("Task: {prompt}"))
+                }
                 Request::Command(command) => (format!("run `{command}`"), format!("Command: {command}")),
             };
             let subject = styled(&title, story.subjects, changes);
-            let was_cut = subject.contains('…').then_some(whole);
+            let was_cut = (subject.contains('…') || whole.contains('\n')).then_some(whole);
             [Some(subject), story.answer.map(String::from), was_cut].into_iter().flatten().collect()
         }
     };
@@ -90,7 +84,8 @@ fn unfinished(status: Status) -> Option<&'static str> {
         Status::Interrupted => "the run was interrupted",
         Status::OutOfMemory => "the VM ran out of memory",
         Status::OutOfDisk => "the VM ran out of disk",
-        Status::Running | Status::Error | Status::Recovered => "the run was cut short",
+        Status::Stopped => "another attempt passed first",
+        Status::Queued | Status::Running | Status::Error | Status::Recovered => "the run was cut short",
     })
 }
 

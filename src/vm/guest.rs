@@ -14,7 +14,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::time::{sleep, timeout};
 use yolo_protocol::control::Control;
 use yolo_protocol::link::{Acceptor, Acceptors, Stream};
-use yolo_protocol::message::{Collect, Collected, Exec, Exit, Prepare, Reply, Request, VERSION};
+use yolo_protocol::message::{Collect, Collected, Exec, Exit, Prepare, Reply, Request, VERSION, Workspace};
 
 use super::machine::Machine;
 use super::share::{self, Root};
@@ -89,13 +89,12 @@ impl Guest {
         explain(self.machine, error).await
     }
 
-    pub async fn prepare(&mut self, recovering: bool) -> Result<()> {
+    pub async fn prepare(&mut self, workspace: Workspace) -> Result<()> {
         let mut entropy = [0; 32];
         getrandom::fill(&mut entropy)?;
         let control = &mut self.control;
         let conversation = async {
-            send(control, Request::Prepare(Prepare { clock: SystemTime::now(), entropy, recovering }))
-                .await?;
+            send(control, Request::Prepare(Prepare { clock: SystemTime::now(), entropy, workspace })).await?;
             ensure!(receive(control).await? == Reply::Prepared, OUT_OF_TURN);
             Ok(())
         };
@@ -128,6 +127,7 @@ impl Guest {
         let conversation = async {
             let exit = async {
                 let reply = tokio::select! {
+                    biased;
                     reply = async { send(control, Request::Exec(exec)).await?; receive(control).await } => Some(reply?),
                     () = stop => None,
                 };
@@ -162,16 +162,31 @@ impl Guest {
 
     /// Has the guest send its workspace, and stores the pack unread at `pack`.
     pub async fn collect(&mut self, request: Collect, pack: &Path, limit: ByteSize) -> Result<Collected> {
+        match self.download(Request::Collect(request), pack, limit).await? {
+            Reply::Collected(collected) => Ok(collected),
+            _ => bail!(OUT_OF_TURN),
+        }
+    }
+
+    /// Has the guest send a folder below its home folder, and stores the archive unread at `archive`.
+    pub async fn archive(&mut self, folder: &str, archive: &Path, limit: ByteSize) -> Result<()> {
+        ensure!(
+            self.download(Request::Archive(folder.into()), archive, limit).await? == Reply::Archived,
+            OUT_OF_TURN
+        );
+        Ok(())
+    }
+
+    async fn download(&mut self, request: Request, target: &Path, limit: ByteSize) -> Result<Reply> {
         let Self { machine, control, streams, is_idle, .. } = self;
         *is_idle = false;
         let conversation = async {
-            send(control, Request::Collect(request)).await?;
+            send(control, request).await?;
             let stream = streams.pack.accept().await.map_err(link_error)?;
-            store(stream, pack, limit).await?;
+            store(stream, target, limit).await?;
             let reply = control.receive().await.map_err(link_error)?;
             *is_idle = true;
-            let Reply::Collected(collected) = unless_failed(reply)? else { bail!(OUT_OF_TURN) };
-            Ok(collected)
+            unless_failed(reply)
         };
         machine.during(within(COLLECT_PATIENCE, "send its work", conversation)).await
     }
@@ -226,10 +241,6 @@ async fn store(stream: Stream, path: &Path, limit: ByteSize) -> Result<()> {
     let mut file = File::create(path).await.with_context(|| format!("cannot create {}", path.display()))?;
     let mut capped = BufReader::with_capacity(CHUNK_BYTES, stream.take(limit.0 + 1));
     let size = tokio::io::copy_buf(&mut capped, &mut file).await.context("cannot store the result")?;
-    ensure!(
-        size <= limit.0,
-        "the guest's pack is over the limit of {}, the size of its disk",
-        show_size(limit)
-    );
-    Ok(())
+    ensure!(size <= limit.0, "what the guest sent is over the limit of {}", show_size(limit));
+    Ok(file.flush().await?)
 }

@@ -25,17 +25,21 @@ fn calculator() -> Sandbox {
 }
 
 pub fn script(command: &str) -> Script {
-    Script { key: KEY.into(), command: command.into(), answer: "Done.".into(), fails: false }
+    Script { key: KEY.into(), command: command.into(), answer: "Done.".into(), ..Script::default() }
 }
 
 /// `yolo task`, for a user who has only this agent's key.
 pub fn task(sandbox: &Sandbox, agent: &str, url: &str, arguments: &[&str]) -> Command {
     let mut command = sandbox.yolo(&[&["task"], arguments].concat());
-    match agent {
-        "claude" => command.env("ANTHROPIC_API_KEY", KEY).env("ANTHROPIC_BASE_URL", url),
-        _ => command.env("OPENAI_API_KEY", KEY).env("OPENAI_BASE_URL", format!("{url}/v1")),
-    };
+    command.envs(keys(agent, url));
     command
+}
+
+pub fn keys(agent: &str, url: &str) -> [(&'static str, String); 2] {
+    match agent {
+        "claude" => [("ANTHROPIC_API_KEY", KEY.into()), ("ANTHROPIC_BASE_URL", url.into())],
+        _ => [("OPENAI_API_KEY", KEY.into()), ("OPENAI_BASE_URL", format!("{url}/v1"))],
+    }
 }
 
 /// Whether each text is anywhere in the guest's memory, read from the host while the VM runs.
@@ -85,9 +89,8 @@ fn fixes_the_failing_test(agent: &str, announcement: &str, request: &str) {
         .expect(0)
         .says(announcement)
         .says("\nThe sum subtracted.\n")
-        .says("calculator.sh | +1 -1");
-    let result =
-        result.says("tokens: 200 in, 40 out, 20 cached").says("git merge yolo/fix-the-failing-test-");
+        .says("calculator.sh  +1 -1");
+    let result = result.says("tokens: 200 in, 40 out, 20 cached").says("yolo apply ");
 
     let attempt = result.attempt();
     let branch = attempt["branch"].as_str().unwrap();

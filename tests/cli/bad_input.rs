@@ -34,7 +34,10 @@ fn bad_options() {
         ("--branch=-x", format!("`-x` {invalid}")),
         ("--branch=main", "the branch `main` already exists\nhint: use a free name, such as: --branch main-2".into()),
         ("--branch=topic", "git cannot have a branch `topic` beside `topic/one`\nhint: use a free name, such as: --branch topic-2".into()),
-        ("--disk=1M", "a VM cannot have 1M of disk here\nhint: choose --disk from 64M to 2048G".into()),
+        ("--first", "--first does nothing without a check\nhint: add: --check \"your test command\"".into()),
+("--draft", "--draft is for a pull request\nhint: add: --pr".into()),
+("--pr", "this repository has no remote\nhint: git remote add origin URL".into()),
+("--disk=1M", "a VM cannot have 1M of disk here\nhint: choose --disk from 64M to 2048G".into()),
         ("--patch=- --json", "the patch and the JSON cannot share standard output\nhint: use --patch FILE".into()),
         ("--patch=no/file", "cannot write the patch to no/file: No such file or directory (os error 2)\nhint: give --patch another file".into()),
     ] {
@@ -45,6 +48,8 @@ fn bad_options() {
         ("--memory=4", "512M or 4G"),
         ("--timeout=5", "90s, 30m or 2h"),
         ("--env=A", "NAME=VALUE"),
+        ("-n0", "from 1 to 100"),
+        ("--protect=../x", "files in the repository"),
         ("--cpus=0", "above zero"),
     ] {
         sandbox.run(&[option], "true").finish().expect(2).says(advice);
@@ -54,7 +59,7 @@ fn bad_options() {
 #[test]
 fn not_a_repository() {
     let sandbox = sandbox();
-    let expected = "error: /home is not in a git repository\nhint: go to one, or make one here: git init && git add -A && git commit -m Start";
+    let expected = "error: /home is not in a git repository\nhint: go to one, or make one with `git init` and commit what the VM may see";
     assert_refused(&sandbox, sandbox.run(&[], "true").current_dir(&sandbox.home), 2, expected);
 }
 

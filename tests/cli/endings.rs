@@ -143,7 +143,7 @@ fn a_guest_that_resets_keeps_its_disk_for_recover() {
     assert_kept(&sandbox, &result, "recovered");
     let expected = sandbox.sh(&format!("{WORK}; {edits}; git add -A; git write-tree"));
     assert_eq!(sandbox.sh(&format!("git rev-parse {}^{{tree}}", result.attempt()["branch"])), expected);
-    sandbox.yolo(&["recover", &id]).finish().expect(2).says("there is no run");
+    sandbox.yolo(&["recover", &id]).finish().expect(2).says("has no work to recover");
 }
 
 #[test]

@@ -32,7 +32,7 @@ fn only_inference_gets_the_key_and_replies_stream() {
 }
 
 #[test]
-fn a_rejected_key_ends_the_run_without_the_agents_retries() {
+fn a_rejected_key_ends_the_run_before_it_starts() {
     let sandbox = Sandbox::new();
     let model = Model::start(Script { key: "another".into(), ..script("true") });
     let result = task(&sandbox, "claude", &model.url, &["--agent", "claude:some-model", "fix it"])
@@ -41,7 +41,7 @@ fn a_rejected_key_ends_the_run_without_the_agents_retries() {
     let result = result.says("rejected the key in ANTHROPIC_API_KEY\nhint: export ANTHROPIC_API_KEY=");
     assert!(result.stdout.is_empty() && !result.stderr.contains(KEY));
     let requests = model.requests.lock().unwrap();
-    assert!(requests.len() < 5 && requests[0].1.contains(r#""model":"some-model""#));
+    assert!(requests.is_empty() && sandbox.runs().is_empty());
     sandbox.assert_tidy();
 }
 

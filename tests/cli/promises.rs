@@ -40,8 +40,8 @@ fn the_guest_chooses_no_host_path() {
             'dd if=/dev/zero of=/dev/vda count=1 conv=fsync'; do sh -c \"$attack\" 2>/dev/null && echo \"worked: $attack\"; done
         echo ready; sleep 9999";
     let running = sandbox.yolo(&["run", "--", "sudo", "sh", "-ec", script]).start().wait_for("ready");
-    let worktree = sandbox.runs()[0].join("work/worktree");
-    assert_eq!(sandbox.sh(&format!("git -C {} status --porcelain --ignored", worktree.display())), "");
+    let worktree = sandbox.sh("echo ~/.local/state/yolo/work/*/worktree");
+    assert_eq!(sandbox.sh(&format!("git -C {worktree} status --porcelain --ignored")), "");
     let result = running.signal(rustix::process::Signal::TERM).finish().expect(130).says("virtiofs rw");
     assert!(!result.stderr.contains("worked: ") && result.stdout.is_empty(), "{}", result.stderr);
     assert_eq!(fs::read_dir(outside).unwrap().count(), 0);

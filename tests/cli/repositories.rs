@@ -122,3 +122,24 @@ fn a_tree_can_have_more_files_than_the_user_may_open() {
         .arg(program());
     assert_eq!(sandbox.sh(&format!("git show {}:count", run.finish().expect(0).branch())), "1500");
 }
+
+#[test]
+fn a_graft_or_a_replacement_brings_no_other_branch_in() {
+    let sandbox = Sandbox::new();
+    sandbox.sh("git switch -q --orphan private; git commit -q --allow-empty -m Private; git switch -q main
+        git replace --graft main private; git rev-parse main private | xargs > .git/info/grafts");
+    let result = sandbox.run(&[], EDIT).finish().expect(0);
+    assert_eq!(sandbox.sh(&format!("git show {}:hello.txt", result.branch())), "hello\nSay hello");
+}
+
+#[test]
+fn an_ignored_folder_is_no_place_to_start() {
+    let sandbox = Sandbox::new();
+    sandbox.sh("mkdir build; echo build > .gitignore");
+    sandbox
+        .run(&[], "true")
+        .current_dir(sandbox.repo.join("build"))
+        .finish()
+        .expect(2)
+        .says("git ignores build");
+}

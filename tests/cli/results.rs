@@ -117,13 +117,13 @@ fn edits_that_git_add_would_miss_come_back() {
 fn what_git_cannot_store_is_named_and_kept() {
     let sandbox = Sandbox::new();
     sandbox.sh("git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),module; git commit -qm Module; mkdir module");
-    let result = sandbox.run(&["--json"], "echo 1 | tee fine module/file git~1").finish().expect(0);
+    let result = sandbox.run(&["--json"], "echo 1 | tee fine module/file git~1").finish().expect(125);
     let result = result
         .says("submodules are empty in the VM: module")
         .says("cannot store the changes to module, git~1");
     assert_eq!(sandbox.sh(&format!("git diff --name-only main {}", result.attempt()["branch"])), "fine");
     assert_eq!(result.attempt()["disk_kept"], true);
-    assert!(sandbox.runs()[0].join("work/1.scratch").exists());
+    assert!(sandbox.sh("ls ~/.local/state/yolo/work/*/1/scratch | wc -l") == "1");
 }
 
 #[test]
@@ -162,4 +162,25 @@ fn runs_at_once_that_want_one_name_each_get_a_branch() {
     }
     assert_eq!(sandbox.sh("git branch --format='%(refname:short)' | xargs"), "main same same-2");
     sandbox.assert_tidy();
+}
+
+#[test]
+fn a_stash_and_another_branch_come_back_as_patches() {
+    let sandbox = Sandbox::new();
+    let script = "git switch -qc side; echo side > side; git add side; git commit -qm Side; git switch -q -
+        echo stashed > hello.txt; echo loose > loose; git stash -qu";
+    let result = sandbox.run(&["--json"], script).finish().expect(0).says("kept as 2 patch files");
+    for file in result.attempt()["asides"].as_array().unwrap() {
+        sandbox.sh(&format!("git apply {file}"));
+    }
+    assert_eq!(sandbox.sh("cat side hello.txt loose"), "side\nstashed\nloose");
+}
+
+#[test]
+fn a_repository_in_place_of_a_tracked_file_comes_back_as_files() {
+    let sandbox = Sandbox::new();
+    let script = "rm hello.txt; git init -q hello.txt; cd hello.txt; echo 1 > inner; git add inner
+        git -c user.name=a -c user.email=a@b commit -qm Inner";
+    let result = sandbox.run(&[], script).finish().expect(0);
+    assert_eq!(sandbox.sh(&format!("git ls-tree -r --name-only {}", result.branch())), "hello.txt/inner");
 }

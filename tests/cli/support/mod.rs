@@ -1,5 +1,6 @@
 //! A sandbox for each test, sealed from the machine's own environment, home folder and keys.
 
+pub mod gitea;
 pub mod model;
 mod process;
 
@@ -97,6 +98,22 @@ impl Sandbox {
         self.yolo(&[&["run"], options, &["--", "sh", "-ec", script]].concat())
     }
 
+    /// The report of a run that succeeds.
+    #[track_caller]
+    pub fn made(&self, options: &[&str], script: &str) -> serde_json::Value {
+        self.run(&[&["--json"], options].concat(), script).finish().expect(0).json()
+    }
+
+    /// A command line that runs on a terminal of its own, where standard error joins standard output.
+    pub fn on_terminal(&self, line: &str) -> Command {
+        let mut command = self.command("script");
+        command
+            .args(["-qec", &format!("stty cols 100 rows 40; {line}"), "/dev/null"])
+            .env("yolo", program())
+            .env("TERM", "xterm");
+        command
+    }
+
     /// Installing packages needs the machine's npm, registry, proxy and CA, and gets nothing else of it.
     pub fn installing(&self, arguments: &[&str]) -> Command {
         let mut command = self.yolo(arguments);
@@ -126,19 +143,25 @@ impl Sandbox {
         .collect()
     }
 
+    /// How many VMs are running.
+    pub fn vms(&self) -> usize {
+        let is_vm = |process: &PathBuf| {
+            let name = fs::read_to_string(process.join("comm")).unwrap_or_default();
+            let has_bay = fs::read_link(process.join("cwd")).is_ok_and(|folder| folder.ends_with("vm"));
+            has_bay && (name.starts_with("qemu-system") || name.starts_with("cloud-hyper"))
+        };
+        self.processes().into_iter().filter(is_vm).count()
+    }
+
     /// Nothing is left but the runs' records.
     #[track_caller]
     pub fn assert_tidy(&self) {
         assert_eq!(self.processes(), [] as [PathBuf; 0]);
         assert!(!fs::read_to_string("/proc/self/mounts").unwrap().contains(self.root.to_str().unwrap()));
         assert_eq!(self.sh("git worktree list | wc -l"), "1");
-        for file in self.runs().iter().flat_map(|run| fs::read_dir(run).unwrap()) {
-            let name = file.unwrap().file_name();
-            assert!(
-                ["record.json", "1.log", "1.patch"].iter().any(|kept| name == *kept),
-                "{name:?} was left"
-            );
-        }
+        let left = "cd ~/.local/state/yolo 2>/dev/null || exit 0; find . -type f ! -name record.json ! -name '*.log' ! -name '*.patch' \
+ ! -name '*.conversation' ! -path './slots/*' ! -path './runs/*/*.objects/*'; find . -path './work/*'";
+        assert_eq!(self.sh(left), "");
     }
 
     /// A hash of each file in the repository and the home folder, less yolo's own and git's objects.

@@ -1,5 +1,5 @@
-//! A scripted model on loopback, in Anthropic's and OpenAI's dialects. It has the agent run one
-//! command, and then gives a final answer.
+//! A scripted model on loopback, in Anthropic's and OpenAI's dialects. For each prompt, it has the agent
+//! run one command, and then gives a final answer.
 
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
@@ -23,6 +23,8 @@ pub struct Script {
     pub answer: String,
     /// Fail with a 400 instead of answering.
     pub fails: bool,
+    /// Words of a later prompt, and the command for it.
+    pub follow_ups: Vec<(String, String)>,
 }
 
 pub struct Model {
@@ -66,10 +68,17 @@ impl Model {
             .into_iter()
             .filter_map(|name| head.headers.get(name)?.to_str().ok());
         let key = keys.collect::<Vec<_>>().join(" ");
-        self.requests.lock().unwrap().push((format!("{} {} {key}", head.method, head.uri), body.clone()));
+        // That is how yolo tries a key.
+        if body != "{}" {
+            self.requests.lock().unwrap().push((format!("{} {} {key}", head.method, head.uri), body.clone()));
+        }
 
-        let script = &self.script;
-        let has_run = body.contains("\"tool_result\"") || body.contains("_call_output\"");
+        let prompted =
+            self.script.follow_ups.iter().filter_map(|(words, command)| Some((body.rfind(words)?, command)));
+        let (start, command) = prompted.max().unwrap_or((0, &self.script.command));
+        let script = &Script { command: command.clone(), ..self.script.clone() };
+        let has_run = body[start..].contains("\"tool_result\"") || body[start..].contains("_call_output\"");
+        let number = self.requests.lock().unwrap().len();
         Ok(match body.as_str() {
             _ if key.trim_start_matches("Bearer ") != script.key => {
                 error(401, &format!("{key} is not a key"))
@@ -98,13 +107,13 @@ impl Model {
             }
             "{}" => error(400, "the request is empty"),
             _ if has_run && script.fails => error(400, "the script says no"),
-            _ if head.uri.path().ends_with("/responses") => events(openai(script, has_run)),
-            _ => events(anthropic(script, has_run)),
+            _ if head.uri.path().ends_with("/responses") => events(openai(script, has_run, number)),
+            _ => events(anthropic(script, has_run, number)),
         })
     }
 }
 
-fn anthropic(script: &Script, has_run: bool) -> Vec<Value> {
+fn anthropic(script: &Script, has_run: bool, number: usize) -> Vec<Value> {
     let (block, delta, stop) = if has_run {
         (
             json!({"type": "text", "text": ""}),
@@ -113,11 +122,11 @@ fn anthropic(script: &Script, has_run: bool) -> Vec<Value> {
         )
     } else {
         let input = json!({"command": script.command, "timeout": 600_000}).to_string();
-        let call = json!({"type": "tool_use", "id": "toolu_1", "name": "Bash", "input": {}});
+        let call = json!({"type": "tool_use", "id": format!("toolu_{number}"), "name": "Bash", "input": {}});
         (call, json!({"type": "input_json_delta", "partial_json": input}), "tool_use")
     };
     let usage = json!({"input_tokens": 100, "output_tokens": 1, "cache_read_input_tokens": 10});
-    let message = json!({"id": format!("msg_{stop}"), "type": "message", "role": "assistant", "model": "scripted", "content": [], "usage": usage});
+    let message = json!({"id": format!("msg_{number}"), "type": "message", "role": "assistant", "model": "scripted", "content": [], "usage": usage});
     vec![
         json!({"type": "message_start", "message": message}),
         json!({"type": "content_block_start", "index": 0, "content_block": block}),
@@ -128,9 +137,9 @@ fn anthropic(script: &Script, has_run: bool) -> Vec<Value> {
     ]
 }
 
-fn openai(script: &Script, has_run: bool) -> Vec<Value> {
+fn openai(script: &Script, has_run: bool, number: usize) -> Vec<Value> {
     let item = if has_run {
-        json!({"type": "message", "id": "msg_1", "role": "assistant", "content": [{"type": "output_text", "text": script.answer}]})
+        json!({"type": "message", "id": format!("msg_{number}"), "role": "assistant", "content": [{"type": "output_text", "text": script.answer}]})
     } else {
         // Codex's one tool runs JavaScript. Both it and a command report back early unless made to wait.
         let code = format!(
@@ -141,7 +150,7 @@ fn openai(script: &Script, has_run: bool) -> Vec<Value> {
              }}",
             json!({"cmd": script.command})
         );
-        json!({"type": "custom_tool_call", "id": "call_1", "call_id": "call_1", "name": "exec", "input": code})
+        json!({"type": "custom_tool_call", "id": format!("call_{number}"), "call_id": format!("call_{number}"), "name": "exec", "input": code})
     };
     let usage = json!({"input_tokens": 100, "input_tokens_details": {"cached_tokens": 10}, "output_tokens": 20, "total_tokens": 120});
     vec![

@@ -26,7 +26,15 @@ pub fn eventually(mut condition: impl FnMut() -> bool) -> bool {
 }
 
 pub trait Start {
-    fn start_with_input(&mut self, input: &[u8]) -> Running;
+    /// With standard input left open, for [`Running::answer`].
+    fn start_attended(&mut self) -> Running;
+
+    fn start_with_input(&mut self, input: &[u8]) -> Running {
+        let mut running = self.start_attended();
+        let (mut stdin, input) = (running.child.stdin.take().unwrap(), input.to_vec());
+        thread::spawn(move || stdin.write_all(&input));
+        running
+    }
 
     fn start(&mut self) -> Running {
         self.start_with_input(b"")
@@ -38,12 +46,10 @@ pub trait Start {
 }
 
 impl Start for Command {
-    fn start_with_input(&mut self, input: &[u8]) -> Running {
+    fn start_attended(&mut self) -> Running {
         let command =
             self.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().unwrap();
-        let (mut stdin, input) = (child.stdin.take().unwrap(), input.to_vec());
-        thread::spawn(move || stdin.write_all(&input));
         let (stdout, stderr) =
             (Capture::of(child.stdout.take().unwrap()), Capture::of(child.stderr.take().unwrap()));
         Running { child, stdout, stderr }
@@ -84,12 +90,26 @@ impl Running {
         self.child.id()
     }
 
+    pub fn has_ended(&self) -> bool {
+        self.stdout.reader.is_finished() && self.stderr.reader.is_finished()
+    }
+
     /// Waits for a line of standard error that starts with `start`.
     #[track_caller]
     pub fn wait_for(self, start: &str) -> Self {
         let has_said = || self.stderr.text().lines().any(|line| line.trim_start().starts_with(start));
         let said = eventually(|| has_said() || self.stderr.reader.is_finished()) && has_said();
         assert!(said, "it never said {start:?}:\n{}", self.stderr.text());
+        self
+    }
+
+    /// Types a line once a question has been asked on the terminal.
+    #[track_caller]
+    pub fn answer(mut self, line: &str) -> Self {
+        let has_asked = || self.stdout.text().contains("[y/N]");
+        let asked = eventually(|| has_asked() || self.stdout.reader.is_finished()) && has_asked();
+        assert!(asked, "it never asked:\n{}", self.stdout.text());
+        writeln!(self.child.stdin.as_mut().unwrap(), "{line}").unwrap();
         self
     }
 
@@ -101,7 +121,7 @@ impl Running {
 
     #[track_caller]
     pub fn finish(mut self) -> Finished {
-        let ended = eventually(|| self.stdout.reader.is_finished() && self.stderr.reader.is_finished());
+        let ended = eventually(|| self.has_ended());
         assert!(ended, "it never ended:\n{}", self.stderr.text());
         let status = self.child.wait().unwrap();
         let status = status.code().or(status.signal().map(|signal| -signal)).unwrap();
@@ -145,9 +165,20 @@ impl Finished {
         lines[0]
     }
 
+    #[track_caller]
+    pub fn prints(self, text: &str) -> Self {
+        assert!(self.stdout.contains(text), "it did not print {text:?}:\n{}{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.stdout).unwrap()
+    }
+
     /// The only attempt in the output of `--json`.
     #[track_caller]
     pub fn attempt(&self) -> serde_json::Value {
-        serde_json::from_str::<serde_json::Value>(&self.stdout).unwrap()["attempts"][0].take()
+        self.json()["attempts"][0].take()
     }
 }

@@ -1,0 +1,242 @@
+//! One attempt: its place in the queue, its VM, its result, its verdict and its retries.
+
+use std::fs;
+use std::io::{Cursor, Write};
+
+use anyhow::Result;
+use yolo_protocol::message::Workspace;
+
+use super::check::Checker;
+use super::execute::{Program, Stop, exec, execute};
+use super::plan::{Conversation, Delivery, Job};
+use super::record::{Status, Verdict};
+use super::save::{Saved, Saver};
+use super::site::Bay;
+use super::{Run, prompts};
+use crate::agent::Worker;
+use crate::error::Problem;
+use crate::event::Reporter;
+use crate::text::names;
+
+pub struct Attempter<'a> {
+    pub run: &'a Run<'a>,
+    pub index: usize,
+    pub reporter: Reporter,
+}
+
+/// What one VM of an attempt starts with.
+struct Turn {
+    workspace: Workspace,
+    prompt: String,
+    conversation: Option<Conversation>,
+}
+
+impl Attempter<'_> {
+    pub async fn attempt(&self) -> Saved {
+        let (site, mut saved) = (self.run.site, Saved::default());
+        if let Err((status, problem)) = self.take_turns(&mut saved).await {
+            let written = site.update(self.index, |attempt| {
+                // A result keeps the status that it was made with.
+                if attempt.status == Status::Queued || status == Status::Error {
+                    attempt.status = status;
+                }
+                attempt.error =
+                    problem.as_ref().map(|problem| problem.message.clone()).or(attempt.error.take());
+            });
+            saved.problems.extend(problem.into_iter().chain(written.err().as_ref().map(Problem::of)));
+        }
+        saved.result = None;
+        if !site.attempt(self.index).disk_kept {
+            saved.problems.extend(self.bay().remove().err().as_ref().map(Problem::of));
+        }
+        self.reporter.settled(site.attempt(self.index).standing());
+        saved
+    }
+
+    fn bay(&self) -> Bay {
+        Bay::of_attempt(self.run.site.folder, self.index)
+    }
+
+    fn worker(&self) -> Option<&Worker> {
+        self.run.plan.job.worker(self.index)
+    }
+
+    async fn take_turns(&self, saved: &mut Saved) -> Result<(), Stop> {
+        let (Run { site, checker, .. }, index) = (self.run, self.index);
+        self.reporter.waiting("queued");
+        let _slot = self.unless_halted(self.run.take_slot()).await?;
+        let mut turn = self.unless_halted(self.first_turn()).await?;
+        for retries in 0.. {
+            self.take_turn(turn, retries, saved).await?;
+            self.refuse_markers(saved).map_err(failure)?;
+            let Some(checker) = checker.as_ref().filter(|_| !site.attempt(index).disk_kept) else { break };
+            let verdict = self.judge(checker, saved).await?;
+            let is_finished = site.attempt(index).status == Status::Done;
+            if self.run.plan.first
+                && is_finished
+                && site.attempt(index).changed
+                && site.attempt(index).passed_fairly()
+            {
+                let _ = self.run.passed.set(());
+            }
+            let is_agents_fault = !verdict.passed && verdict.status != Status::Error;
+            let can_retry = self.worker().is_some() && is_finished;
+            if !is_agents_fault || !can_retry || retries == site.ground.settings.retries {
+                break;
+            }
+            self.reporter.info(format!(
+                "the check failed; retry {} of {}",
+                retries + 1,
+                site.ground.settings.retries
+            ));
+            turn = self.unless_halted(self.retry(saved, &checker.check.command, &verdict)).await?;
+        }
+        Ok(())
+    }
+
+    async fn judge(&self, checker: &Checker<'_>, saved: &Saved) -> Result<Verdict, Stop> {
+        let (site, index) = (self.run.site, self.index);
+        let verdict = self.unless_halted(checker.verdict(saved.result.as_ref(), &self.reporter)).await?;
+        // Whatever its edits look like, a result that mends a failing check with tests alone has changed them.
+        let mut suspects = site.attempt(index).inspection.only_tests.clone();
+        if !verdict.passed
+            || suspects.is_empty()
+            || self.unless_halted(async { Ok(checker.passes_on_base().await) }).await?
+        {
+            suspects.clear();
+        }
+        let judged = site.update(index, |attempt| {
+            attempt.check = Some(verdict.clone());
+            if attempt.inspection.changed_tests.is_empty() {
+                attempt.inspection.changed_tests = suspects;
+            }
+        });
+        judged.map_err(failure)?;
+        Ok(verdict)
+    }
+
+    /// An agent that was given conflicts has failed if it left them.
+    fn refuse_markers(&self, saved: &mut Saved) -> Result<()> {
+        let (site, Some((quarantine, commit))) = (self.run.site, &saved.result) else { return Ok(()) };
+        let paths = quarantine.with_markers(*commit, &self.run.plan.inheritance.conflicts)?;
+        if paths.is_empty() || site.attempt(self.index).status != Status::Done {
+            return Ok(());
+        }
+        let message = format!("conflict markers are left in {}", names(&paths));
+        let hint = format!("yolo continue {} \"resolve the conflicts\"", site.attempt(self.index).id);
+        saved.problems.push(Problem::failure(&message, hint));
+        site.update(self.index, |attempt| (attempt.status, attempt.error) = (Status::Failed, Some(message)))
+    }
+
+    /// For steps that hold no unsaved work, which can simply be dropped.
+    async fn unless_halted<T>(&self, step: impl Future<Output = Result<T>>) -> Result<T, Stop> {
+        tokio::select! {
+            biased;
+            stop = self.run.halt() => Err(stop),
+            result = step => result.map_err(failure),
+        }
+    }
+
+    async fn first_turn(&self) -> Result<Turn> {
+        let (ground, inheritance) = (self.run.site.ground, &self.run.plan.inheritance);
+        let mut workspace = Workspace::Base;
+        if let Some(commit) = inheritance.files {
+            ground.repo.export(commit, ground.base.commit, &self.bay().objects()).await?;
+            workspace = Workspace::FilesOf(commit.to_string());
+        }
+        let name = self.worker().map(|worker| worker.choice.agent.name());
+        let conversation =
+            inheritance.conversation.clone().filter(|earlier| Some(earlier.agent.agent.name()) == name);
+        let briefing = if conversation.is_some() { "" } else { &inheritance.briefing };
+        Ok(Turn {
+            workspace,
+            prompt: format!("{briefing}{}", self.run.plan.job.request().text()),
+            conversation,
+        })
+    }
+
+    async fn retry(&self, saved: &Saved, command: &str, verdict: &Verdict) -> Result<Turn> {
+        let (site, attempt) = (self.run.site, self.run.site.attempt(self.index).clone());
+        let mut workspace = Workspace::Base;
+        if let Some((quarantine, commit)) = &saved.result {
+            quarantine.export(*commit, &self.bay().objects()).await?;
+            workspace = Workspace::Commit(commit.to_string());
+        }
+        let conversation = Conversation::of(site.folder, self.index, &attempt);
+        let briefing = match conversation {
+            Some(_) => String::new(),
+            None => prompts::briefing(&site.record.borrow(), &attempt),
+        };
+        let feedback = prompts::feedback(command, verdict);
+        writeln!(
+            fs::File::options().append(true).open(site.folder.log(self.index))?,
+            "\n[retry] {feedback}\n"
+        )?;
+        Ok(Turn { workspace, prompt: briefing + &feedback, conversation })
+    }
+
+    async fn take_turn(&self, turn: Turn, retries: u32, saved: &mut Saved) -> Result<(), Stop> {
+        let (Run { site, plan, .. }, index, reporter) = (self.run, self.index, &self.reporter);
+        let agent = self.worker().map(|worker| worker.choice.agent);
+        let start = async {
+            let layer = agent.map(|agent| agent.package().files(&site.context.host));
+            let guest = site.start(&self.bay(), turn.workspace.clone(), layer, reporter).await?;
+            turn.conversation
+                .as_ref()
+                .map(|earlier| fs::copy(&earlier.file, self.bay().conversation()))
+                .transpose()?;
+            site.update(index, |attempt| {
+                (attempt.status, attempt.retries, attempt.disk_kept) = (Status::Running, retries, true)
+            })?;
+            Ok(guest)
+        };
+        let mut guest = self.unless_halted(start).await?;
+        self.run.has_started.set(true);
+
+        let before = turn.conversation.as_ref().map(|earlier| earlier.used).unwrap_or_default();
+        let ending = execute(site, &mut guest, self.program(turn).await, reporter, self.run.halt()).await;
+        let used = ending.usage.zip(agent).map(|(reported, agent)| agent.used_since(reported, before));
+        let as_patch = matches!(plan.delivery, Delivery::Patch);
+        let branch = plan.inheritance.branch.clone().filter(|_| plan.attempts == 1);
+        *saved = Saver { site, index, reporter, agent, as_patch, branch }.save(guest, ending).await;
+        let counted = site.update(index, |attempt| {
+            attempt.usage = used.map(|used| used.plus(attempt.usage.unwrap_or_default())).or(attempt.usage);
+            attempt.conversation = saved.has_conversation.then(|| before.plus(used.unwrap_or_default()));
+        });
+        counted.map_err(failure)
+    }
+
+    async fn program(&self, turn: Turn) -> Program<'_> {
+        let Run { site, plan, input, .. } = self.run;
+        let (settings, folder) = (&site.ground.settings, &site.ground.repo.subfolder);
+        let (log, mut own) =
+            (site.folder.log(self.index), vec![("YOLO_ATTEMPT", (self.index + 1).to_string())]);
+        let worker = match (&plan.job, self.worker()) {
+            (_, Some(worker)) => worker,
+            (Job::Command(argv), None) => {
+                self.reporter.done_waiting();
+                let exec = exec(settings, argv.clone(), folder, own);
+                return Program { title: "the command", exec, worker: None, input: input.reader(), log };
+            }
+            (Job::Task { .. }, None) => unreachable!("a task has a worker for every attempt"),
+        };
+        let (agent, resumes) = (worker.choice.agent, turn.conversation.is_some());
+        self.reporter.waiting(format!("{} is working", agent.title()));
+        let instructions = prompts::instructions(site.subjects.wait().await, settings.check.as_deref());
+        let launch = agent.launch(worker.choice.model.as_deref(), &instructions, resumes);
+        own.extend(launch.env);
+        let mut exec = exec(settings, launch.argv.into_iter().map(Into::into).collect(), folder, own);
+        (exec.merge_output, exec.conversation) = (false, resumes.then(|| agent.conversation_folder().into()));
+        Program {
+            title: agent.title(),
+            exec,
+            worker: Some(worker),
+            input: Box::new(Cursor::new(turn.prompt)),
+            log,
+        }
+    }
+}
+
+fn failure(error: anyhow::Error) -> Stop {
+    (Status::Error, Some(Problem::of(&error)))
+}

@@ -1,0 +1,258 @@
+//! Pushing a result and opening its pull request, in two steps so that the user can be asked between them.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use git2::Oid;
+
+use super::lookup::Found;
+use super::record::{Attempt, Id, Published, Record, Status};
+use super::{prompts, proposal};
+use crate::error::Problem;
+use crate::forge::{Proposal, PullRequest, markdown};
+use crate::repo::{Change, FlagKind, Remote, Repo, holds_secret};
+use crate::text::{count, decode, headline, names, shell_word};
+
+/// What a push needs the user's yes for.
+#[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Consent {
+    /// A change to what CI runs
+    Ci,
+    /// A likely secret, or a file too large to search for one
+    Secret,
+    /// Commits of yours that the remote lacks
+    Commits,
+    /// A check that failed, did not run, or passed with changed tests
+    Check,
+}
+
+/// A pull request that is ready to be sent.
+pub struct Publication<'a> {
+    remote: &'a Remote,
+    found: &'a Found,
+    commit: Oid,
+    head: String,
+    /// What the remote has under that name.
+    theirs: Option<Oid>,
+    chosen_target: Option<&'a str>,
+    target: String,
+    /// The URL of the result's earlier pull request, if that is no longer open.
+    pub ended: Option<&'a str>,
+    pub concerns: Vec<(Consent, String)>,
+    pub title: String,
+    /// Whether the title is the user's, and so replaces that of an open pull request.
+    pub retitles: bool,
+    pub body: String,
+}
+
+/// The issue's words as a prompt, and how a pull request refers to it.
+pub async fn read_issue(remote: &Remote, reference: &str) -> Result<(String, String)> {
+    let issue = remote.forge.issue(reference).await?;
+    Ok((prompts::issue(&issue), issue.reference))
+}
+
+impl<'a> Publication<'a> {
+    /// Changes nothing on the remote.
+    pub async fn prepare(
+        repo: &Repo,
+        remote: &'a Remote,
+        found: &'a Found,
+        chosen_target: Option<&'a str>,
+    ) -> Result<Self> {
+        let (record, attempt) = (&found.record, found.attempt());
+        drop(found.files.lock().await?);
+        let result = found.import(repo).await?;
+        let branch = attempt.branch.as_ref().unwrap_or(&attempt.planned_branch);
+        let tip = if attempt.branch.is_some() { repo.tip(branch).await? } else { None };
+        let commit = tip.unwrap_or(result.commit);
+        let earlier = attempt.pull_request.as_ref().filter(|published| published.remote == remote.name);
+        let head = earlier.map_or(branch, |published| &published.head);
+
+        let (default, branches, mut open) =
+            tokio::try_join!(remote.forge.default_branch(), remote.branches(), remote.forge.find(head))?;
+        let ended = earlier.filter(|_| open.is_none()).map(|published| published.pull_request.url.as_str());
+        let head = if ended.is_some() { branch } else { head }.clone();
+        if ended.is_some() {
+            open = remote.forge.find(&head).await?;
+        }
+        let target = chosen_target
+            .or(record.target.as_deref().filter(|name| branches.contains_key(*name) && *name != head));
+        let target = target.unwrap_or(&default).to_owned();
+        let missing = || {
+            let hint = format!(
+                "name another with --base, or make it with: git push {} {}",
+                shell_word(&remote.name),
+                shell_word(&target)
+            );
+            Problem::usage(format!("{} has no branch {target}", remote.name), hint)
+        };
+        remote.fetch(&target, *branches.get(&target).ok_or_else(missing)?).await?;
+        let merged =
+            Problem::refusal(format!("{target} on {} has this result already", remote.name), "yolo ls");
+        let is_squashed = ended.is_some()
+            && repo.adds_nothing(Change { commit, ..result }, Some(branches[&target])).await?;
+        ensure!(!is_squashed && !repo.descends(branches[&target], Some(commit)).await?, merged);
+
+        let theirs = branches.get(&head).copied();
+        if let Some(theirs) = theirs {
+            let is_ours = earlier.is_some_and(|published| published.pushed.0 == theirs)
+                || repo.commits(&[], &[commit], result.base).await?.contains(&theirs);
+            ensure!(
+                is_ours && head != target && head != default,
+                taken(remote, found, &head, open.is_some())
+            );
+        }
+        // People and follow-ups may have moved the branch, and what counts is what is pushed.
+        let mut pushed = found.clone();
+        if commit != result.commit {
+            let base = repo
+                .fork_point(commit, &Vec::from_iter(result.base.into_iter().chain([branches[&target]])))
+                .await?;
+            pushed.record.report.attempts[found.index()].inspection.flags =
+                repo.inspect(Change { base, commit }).await?.flags;
+        }
+        let mut concerns = Vec::new();
+        if theirs != Some(commit) {
+            concerns = concerns_about(record, pushed.attempt(), commit);
+            concerns.extend(unpublished(repo, record, result, commit, &branches).await?);
+        }
+
+        let frame = match open {
+            Some(open) => open.body,
+            None => template(repo, result.base).await?,
+        };
+        let title = match &repo.commits(&[], &[result.commit], result.base).await?[..] {
+            [_] => repo.subjects(Some(result.commit), 1).await?.concat(),
+            _ => headline(record.first_request().text().lines().next().unwrap_or_default(), 72),
+        };
+        let has_secret = holds_secret(record.first_request().text()) || holds_secret(&title);
+        let title =
+            if has_secret { format!("Result of yolo's {}", attempt.id) } else { markdown::title(&title) };
+        let body = proposal::body(&pushed, commit, &frame);
+        Ok(Self {
+            remote,
+            found,
+            commit,
+            head,
+            theirs,
+            chosen_target,
+            target,
+            ended,
+            concerns,
+            title,
+            retitles: false,
+            body,
+        })
+    }
+
+    /// Returns the pull request, and whether it is new.
+    pub async fn send(&self, draft: bool) -> Result<(Published, bool)> {
+        let Self { remote, found, commit, head, .. } = self;
+        if self.theirs != Some(*commit)
+            && let Err(error) = remote.push(*commit, head, self.theirs).await
+            // Another yolo may have pushed the same just now.
+            && !remote.branches().await.is_ok_and(|branches| branches.get(head) == Some(commit))
+        {
+            return Err(error);
+        }
+        let proposal = Proposal {
+            head,
+            base: self.chosen_target,
+            default_base: &self.target,
+            title: self.retitles.then_some(&self.title),
+            default_title: &self.title,
+            body: &self.body,
+            draft,
+        };
+        let (pull_request, is_new): (PullRequest, _) = remote.forge.publish(&proposal).await?;
+        let published =
+            Published { pull_request, remote: remote.name.clone(), head: head.clone(), pushed: Id(*commit) };
+        let folder = found.files.lock().await?;
+        let mut record = folder.read()?;
+        record.report.attempts[found.index()].pull_request = Some(published.clone());
+        folder.write(&record)?;
+        Ok((published, is_new))
+    }
+}
+
+fn concerns_about(record: &Record, attempt: &Attempt, pushed: Oid) -> Vec<(Consent, String)> {
+    let flagged = |kinds: &[FlagKind], what: &str| {
+        let flags = attempt.inspection.flags.iter().filter(|flag| kinds.contains(&flag.kind));
+        let paths = flags.map(|flag| &flag.path).collect::<Vec<_>>();
+        (!paths.is_empty()).then(|| format!("{what}: {}", names(&paths)))
+    };
+    let tests = &attempt.inspection.changed_tests;
+    let check = match &attempt.check {
+        _ if record.report.check.is_none() => None,
+        _ if attempt.commit != Some(Id(pushed)) => Some("the branch has changed since it was checked".into()),
+        Some(verdict) if verdict.passed => {
+            (!tests.is_empty()).then(|| format!("the check passed with changed tests: {}", names(tests)))
+        }
+        Some(verdict) if verdict.status != Status::Error => Some("the check failed".into()),
+        _ => Some("the check did not run".into()),
+    };
+    let concerns = [
+        (Consent::Ci, flagged(&[FlagKind::Ci], "it changes CI, which runs with the repository's secrets")),
+        (
+            Consent::Ci,
+            flagged(&[FlagKind::NotInspected], "it could not be inspected, so it may change CI in"),
+        ),
+        (
+            Consent::Secret,
+            flagged(&[FlagKind::NotInspected], "it could not be inspected, so it may hold a secret in"),
+        ),
+        (Consent::Secret, flagged(&[FlagKind::Secret], "it holds a likely secret")),
+        (
+            Consent::Secret,
+            flagged(&[FlagKind::LargeBinary], "it holds a large file, which may hide a secret"),
+        ),
+        (Consent::Check, check),
+    ];
+    concerns.into_iter().filter_map(|(consent, why)| Some((consent, why?))).collect()
+}
+
+/// The user's own commits below, among or on top of the agent's.
+async fn unpublished(
+    repo: &Repo,
+    record: &Record,
+    result: Change,
+    commit: Oid,
+    branches: &BTreeMap<String, Oid>,
+) -> Result<Option<(Consent, String)>> {
+    let theirs = || branches.values().copied();
+    let among = record.lineage.users_commits.iter().map(|id| id.0).collect::<Vec<_>>();
+    let agents = repo.commits(&[], &[result.commit], result.base).await?;
+    let mut users = repo.commits(&[], &[&among[..], &[commit]].concat(), theirs()).await?;
+    users.retain(|id| among.contains(id) || !agents.contains(id));
+    let Some(&newest) = users.first() else { return Ok(None) };
+    let subject = headline(&repo.subjects(Some(newest), 1).await?.concat(), 60);
+    let why = format!(
+        "it publishes {} of yours that the remote lacks, up to \"{subject}\"",
+        count(users.len(), "commit")
+    );
+    Ok(Some((Consent::Commits, why)))
+}
+
+/// From the base, because the guest could have rewritten the result's.
+async fn template(repo: &Repo, base: Option<Oid>) -> Result<String> {
+    let Some(base) = base else { return Ok(String::new()) };
+    let bytes = repo.read_first(base, markdown::TEMPLATES).await?.unwrap_or_default();
+    let unreadable =
+        |why| Problem::usage(format!("cannot read the pull request template: {why}"), "save it as UTF-8");
+    Ok(decode(&bytes).map_err(unreadable)?)
+}
+
+fn taken(remote: &Remote, found: &Found, head: &str, was_ours: bool) -> Problem {
+    let (remote, id) = (&remote.name, &found.attempt().id);
+    if was_ours {
+        let message = format!("{head} on {remote} has commits that {id} lacks");
+        return Problem::refusal(message, format!("take them in with: yolo continue {id} --review"));
+    }
+    let hint = format!(
+        "get the work under another name with: yolo continue {id} --branch NAME \"review the change\""
+    );
+    Problem::refusal(
+        format!("{remote} has a branch {head} already, with commits which yolo did not push"),
+        hint,
+    )
+}

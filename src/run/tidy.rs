@@ -1,0 +1,175 @@
+//! Removing runs, and telling first which work has no other copy.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use git2::Oid;
+
+use super::lookup::{self, Found};
+use super::ranking;
+use super::record::Attempt;
+use super::site::Bay;
+use super::store::remove_folder;
+use crate::host::Host;
+use crate::repo::{Change, Repo};
+
+/// The removal of a run, or of one of its attempts.
+pub struct Removal {
+    pub found: Found,
+    /// It may be gone.
+    repo: Option<Repo>,
+    branches: Vec<(String, Oid)>,
+    /// The work that would be gone for good.
+    pub losses: Vec<String>,
+    /// The branches that stay, and why.
+    pub spared: Vec<String>,
+}
+
+/// What the runs that go together, and those that stay, lay claim to.
+#[derive(Default)]
+struct Claims {
+    /// Full names. Two branches that are both to go are no copies of each other.
+    leaving_refs: HashSet<String>,
+    leaving_commits: HashSet<Oid>,
+    staying_branches: HashSet<(PathBuf, String)>,
+}
+
+impl Removal {
+    pub async fn assess(host: &Host, mut leaving: Vec<Found>) -> Result<Vec<Self>> {
+        // A whole run sorts before its attempts, and makes naming them needless.
+        leaving.sort_by_key(|run| (run.files.id.clone(), run.named));
+        leaving.dedup_by(|later, earlier| {
+            later.files.id == earlier.files.id && earlier.named.is_none_or(|index| later.named == Some(index))
+        });
+        let claims = Claims::new(host, &leaving);
+        let mut removals = Vec::<Self>::new();
+        for found in leaving {
+            drop(found.files.lock().await?);
+            let path = found.record.repository.to_path();
+            let known = removals
+                .iter()
+                .filter_map(|removal| removal.repo.as_ref())
+                .find(|repo| repo.common_dir == path);
+            let repo = match known {
+                None if path.exists() => Some(found.repo(host).await?),
+                known => known.cloned(),
+            };
+            let mut removal =
+                Self { found: found.clone(), repo, branches: vec![], losses: vec![], spared: vec![] };
+            for (index, attempt) in meant(&found) {
+                removal.assess_attempt(index, attempt, &claims).await?;
+            }
+            removals.push(removal);
+        }
+        Ok(removals)
+    }
+
+    async fn assess_attempt(&mut self, index: usize, attempt: &Attempt, claims: &Claims) -> Result<()> {
+        let id = &attempt.id;
+        if attempt.disk_kept && Bay::of_attempt(&self.found.files, index).scratch_disk().exists() {
+            self.losses.push(format!("the disk of {id}, whose work is in no branch"));
+        }
+        self.losses
+            .extend(attempt.asides.iter().map(|file| format!("{file}, a stash or side branch of {id}")));
+        let Some(change) = self.found.record.change(attempt) else { return Ok(()) };
+        match &attempt.branch {
+            Some(branch) => self.assess_branch(attempt, branch, change, claims).await?,
+            None if self.is_taken(change, &[self.found.files.objects(index)]).await => {}
+            None => self.losses.push(format!("yolo's copy of the patch of {id}")),
+        }
+        Ok(())
+    }
+
+    async fn assess_branch(
+        &mut self,
+        attempt: &Attempt,
+        branch: &str,
+        change: Change,
+        claims: &Claims,
+    ) -> Result<()> {
+        let Some(repo) = &self.repo else { return Ok(()) };
+        let Some(tip) = repo.tip(branch).await? else { return Ok(()) };
+        let why = if claims.staying_branches.contains(&(repo.common_dir.clone(), branch.into())) {
+            "another run has it"
+        } else if tip != change.commit && claims.leaving_commits.contains(&tip) {
+            // It goes with the follow-up that moved it.
+            return Ok(());
+        } else if tip != change.commit {
+            "it has changed since the run"
+        } else if repo.is_in_use(branch).await? {
+            "it is checked out"
+        } else {
+            let is_pushed = attempt.pull_request.as_ref().is_some_and(|published| published.pushed.0 == tip);
+            let has_copy = repo.refs_with(tip).await?.iter().any(|name| !claims.leaving_refs.contains(name));
+            if !is_pushed && !has_copy && !self.is_taken(change, &[]).await {
+                self.losses.push(format!("the branch {branch}"));
+            }
+            self.branches.push((branch.into(), tip));
+            return Ok(());
+        };
+        self.spared.push(format!("{branch} stays, because {why}"));
+        Ok(())
+    }
+
+    async fn is_taken(&self, change: Change, borrowed: &[PathBuf]) -> bool {
+        let Some(repo) = &self.repo else { return false };
+        repo.holds(change, borrowed).await.unwrap_or(false)
+    }
+
+    /// Returns the branches that were deleted, with their commits.
+    pub async fn carry_out(&self) -> Result<Vec<&(String, Oid)>> {
+        let folder = self.found.files.lock().await?;
+        let mut record = folder.read()?;
+        let mut deleted = Vec::new();
+        for branch in &self.branches {
+            let repo = self.repo.as_ref().expect("it has branches");
+            deleted.extend(repo.move_branch(&branch.0, branch.1, None).await?.then_some(branch));
+        }
+        let remaining = record.report.attempts.iter().enumerate().filter(|(_, attempt)| !attempt.removed);
+        let is_last = remaining.into_iter().all(|(index, _)| Some(index) == self.found.named);
+        let Some(index) = self.found.named.filter(|_| !is_last) else {
+            return folder.remove().map(|()| deleted);
+        };
+
+        let attempt = &mut record.report.attempts[index];
+        let files =
+            std::mem::take(&mut attempt.asides).into_iter().chain(attempt.patch.take()).collect::<Vec<_>>();
+        (attempt.branch, attempt.commit, attempt.tree) = (None, None, None);
+        (attempt.disk_kept, attempt.removed) = (false, true);
+        ranking::rank(&mut record.report);
+        folder.write(&record)?;
+        files.iter().try_for_each(std::fs::remove_file)?;
+        remove_folder(&folder.objects(index))?;
+        Bay::of_attempt(&folder, index).remove().map(|()| deleted)
+    }
+}
+
+impl Claims {
+    fn new(host: &Host, leaving: &[Found]) -> Self {
+        let mut claims = Self::default();
+        let ids = leaving.iter().flat_map(meant).map(|(_, attempt)| &attempt.id).collect::<HashSet<_>>();
+        for run in lookup::list(host, None).0 {
+            for attempt in &run.record.report.attempts {
+                let Some(branch) = &attempt.branch else { continue };
+                if ids.contains(&attempt.id) {
+                    claims.leaving_refs.insert(format!("refs/heads/{branch}"));
+                    claims.leaving_commits.extend(attempt.commit.map(Oid::from));
+                } else {
+                    claims.staying_branches.insert((run.record.repository.to_path(), branch.clone()));
+                }
+            }
+        }
+        claims
+    }
+}
+
+fn meant(found: &Found) -> impl Iterator<Item = (usize, &Attempt)> {
+    found
+        .record
+        .report
+        .attempts
+        .iter()
+        .enumerate()
+        .filter(|(index, _)| found.named.is_none_or(|named| named == *index))
+}
