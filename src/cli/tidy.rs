@@ -52,7 +52,7 @@ impl Rm {
         if leaving.is_empty() {
             leaving.push(lookup::find(&host, here.as_ref(), None, Purpose::Act("rm")).await?);
         }
-        let removals = Removal::assess(&host, leaving).await?;
+        let removals = Removal::assess(&host, leaving, self.force).await?;
         if !may_lose(&removals, self.force).await {
             let names = removals.iter().map(|removal| removal.found.name()).collect::<Vec<_>>().join(" ");
             bail!(Problem::refusal(
@@ -81,7 +81,7 @@ impl Gc {
                 leaving.push(run);
             }
         }
-        let mut removals = Removal::assess(&host, leaving).await?;
+        let mut removals = Removal::assess(&host, leaving, self.force).await?;
         if !may_lose(&removals, self.force).await {
             let (safe, kept): (Vec<_>, Vec<_>) =
                 removals.into_iter().partition(|removal| removal.losses.is_empty());
@@ -90,8 +90,8 @@ impl Gc {
                 &format!("kept {} with work that has no other copy", count(kept.len(), "run")),
                 Some(hint),
             );
-            removals =
-                Removal::assess(&host, safe.into_iter().map(|removal| removal.found).collect()).await?;
+            removals = Removal::assess(&host, safe.into_iter().map(|removal| removal.found).collect(), false)
+                .await?;
         } else if removals.is_empty() {
             say("there is nothing to remove");
         }

@@ -14,6 +14,8 @@ use crate::repo::{Change, Repo};
 use crate::text::headline;
 
 const MAX_CANDIDATES_LISTED: usize = 10;
+/// Asking git about each takes time, and nobody means an older run without naming it.
+const MAX_RUNS_CONSIDERED: usize = 100;
 
 #[derive(Clone)]
 pub struct Found {
@@ -209,7 +211,7 @@ pub async fn find(host: &Host, repo: Option<&Repo>, name: Option<&str>, purpose:
     ensure!(!runs.is_empty(), none());
 
     let mut candidates = Vec::new();
-    for run in &runs {
+    for run in runs.iter().take(MAX_RUNS_CONSIDERED) {
         let is_followed_up =
             runs.iter().any(|later| later.record.lineage.continues.as_ref() == Some(&run.attempt().id));
         let is_open = async || match (run.record.change(run.attempt()), repo) {

@@ -19,6 +19,7 @@ pub struct Removal {
     pub found: Found,
     /// It may be gone.
     repo: Option<Repo>,
+    force: bool,
     branches: Vec<(String, Oid)>,
     /// The work that would be gone for good.
     pub losses: Vec<String>,
@@ -36,7 +37,8 @@ struct Claims {
 }
 
 impl Removal {
-    pub async fn assess(host: &Host, mut leaving: Vec<Found>) -> Result<Vec<Self>> {
+    /// With `force`, no time is spent on looking for copies.
+    pub async fn assess(host: &Host, mut leaving: Vec<Found>, force: bool) -> Result<Vec<Self>> {
         // A whole run sorts before its attempts, and makes naming them needless.
         leaving.sort_by_key(|run| (run.files.id.clone(), run.named));
         leaving.dedup_by(|later, earlier| {
@@ -56,7 +58,7 @@ impl Removal {
                 known => known.cloned(),
             };
             let mut removal =
-                Self { found: found.clone(), repo, branches: vec![], losses: vec![], spared: vec![] };
+                Self { found: found.clone(), repo, force, branches: vec![], losses: vec![], spared: vec![] };
             for (index, attempt) in meant(&found) {
                 removal.assess_attempt(index, attempt, &claims).await?;
             }
@@ -101,8 +103,10 @@ impl Removal {
             "it is checked out"
         } else {
             let is_pushed = attempt.pull_request.as_ref().is_some_and(|published| published.pushed.0 == tip);
-            let has_copy = repo.refs_with(tip).await?.iter().any(|name| !claims.leaving_refs.contains(name));
-            if !is_pushed && !has_copy && !self.is_taken(change, &[]).await {
+            let has_copy = async || {
+                anyhow::Ok(repo.refs_with(tip).await?.iter().any(|name| !claims.leaving_refs.contains(name)))
+            };
+            if !self.force && !is_pushed && !has_copy().await? && !self.is_taken(change, &[]).await {
                 self.losses.push(format!("the branch {branch}"));
             }
             self.branches.push((branch.into(), tip));
