@@ -104,7 +104,7 @@ impl PrOptions {
     ) -> Result<Published> {
         let steps = async {
             let mut publication = Publication::prepare(repo, remote, found, base).await?;
-            if let Some(url) = publication.ended {
+            if let Some(url) = &publication.destination.ended {
                 terminal::notice(&format!("{url} is merged or closed, so this is a new pull request"), None);
             }
             self.get_consent(&publication, found, base).await?;

@@ -2,6 +2,7 @@
 
 mod attempt;
 mod check;
+mod destination;
 mod execute;
 pub mod follow_up;
 mod input;

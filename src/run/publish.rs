@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use git2::Oid;
 
+use super::destination::Destination;
 use super::lookup::Found;
 use super::record::{Attempt, Id, Published, Record, Status};
 use super::{prompts, proposal};
 use crate::error::Problem;
-use crate::forge::{Proposal, PullRequest, markdown};
+use crate::forge::{Proposal, markdown};
 use crate::repo::{Change, FlagKind, Remote, Repo, holds_secret};
-use crate::text::{count, decode, headline, names, shell_word};
+use crate::text::{count, decode, headline, names};
 
 /// What a push needs the user's yes for.
 #[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -31,13 +32,8 @@ pub struct Publication<'a> {
     remote: &'a Remote,
     found: &'a Found,
     commit: Oid,
-    head: String,
-    /// What the remote has under that name.
-    theirs: Option<Oid>,
+    pub destination: Destination,
     chosen_target: Option<&'a str>,
-    target: String,
-    /// The URL of the result's earlier pull request, if that is no longer open.
-    pub ended: Option<&'a str>,
     pub concerns: Vec<(Consent, String)>,
     pub title: String,
     /// Whether the title is the user's, and so replaces that of an open pull request.
@@ -62,94 +58,39 @@ impl<'a> Publication<'a> {
         let (record, attempt) = (&found.record, found.attempt());
         drop(found.files.lock().await?);
         let result = found.import(repo).await?;
-        let branch = attempt.branch.as_ref().unwrap_or(&attempt.planned_branch);
-        let tip = if attempt.branch.is_some() { repo.tip(branch).await? } else { None };
-        let commit = tip.unwrap_or(result.commit);
-        let earlier = attempt.pull_request.as_ref().filter(|published| published.remote == remote.name);
-        let head = earlier.map_or(branch, |published| &published.head);
-
-        let (default, branches, mut open) =
-            tokio::try_join!(remote.forge.default_branch(), remote.branches(), remote.forge.find(head))?;
-        let ended = earlier.filter(|_| open.is_none()).map(|published| published.pull_request.url.as_str());
-        let head = if ended.is_some() { branch } else { head }.clone();
-        if ended.is_some() {
-            open = remote.forge.find(&head).await?;
-        }
-        let target = chosen_target
-            .or(record.target.as_deref().filter(|name| branches.contains_key(*name) && *name != head));
-        let target = target.unwrap_or(&default).to_owned();
-        let missing = || {
-            let hint = format!(
-                "name another with --base, or make it with: git push {} {}",
-                shell_word(&remote.name),
-                shell_word(&target)
-            );
-            Problem::usage(format!("{} has no branch {target}", remote.name), hint)
-        };
-        remote.fetch(&target, *branches.get(&target).ok_or_else(missing)?).await?;
-        let merged =
-            Problem::refusal(format!("{target} on {} has this result already", remote.name), "yolo ls");
-        let is_squashed = ended.is_some()
-            && repo.adds_nothing(Change { commit, ..result }, Some(branches[&target])).await?;
-        ensure!(!is_squashed && !repo.descends(branches[&target], Some(commit)).await?, merged);
-
-        let theirs = branches.get(&head).copied();
-        if let Some(theirs) = theirs {
-            let is_ours = earlier.is_some_and(|published| published.pushed.0 == theirs)
-                || repo.commits(&[], &[commit], result.base).await?.contains(&theirs);
-            ensure!(
-                is_ours && head != target && head != default,
-                taken(remote, found, &head, open.is_some())
-            );
-        }
         // People and follow-ups may have moved the branch, and what counts is what is pushed.
+        let commit = match &attempt.branch {
+            Some(branch) => repo.tip(branch).await?.unwrap_or(result.commit),
+            None => result.commit,
+        };
+        let destination =
+            Destination::find(repo, remote, found, Change { commit, ..result }, chosen_target).await?;
         let mut pushed = found.clone();
         if commit != result.commit {
-            let base = repo
-                .fork_point(commit, &Vec::from_iter(result.base.into_iter().chain([branches[&target]])))
-                .await?;
-            pushed.record.report.attempts[found.index()].inspection.flags =
-                repo.inspect(Change { base, commit }).await?.flags;
+            let bases = result.base.into_iter().chain([destination.branches[&destination.target]]);
+            let change = Change { base: repo.fork_point(commit, &Vec::from_iter(bases)).await?, commit };
+            pushed.record.report.attempts[found.index()].inspection.flags = repo.inspect(change).await?.flags;
         }
         let mut concerns = Vec::new();
-        if theirs != Some(commit) {
+        if destination.theirs() != Some(commit) {
             concerns = concerns_about(record, pushed.attempt(), commit);
-            concerns.extend(unpublished(repo, record, result, commit, &branches).await?);
+            concerns.extend(unpublished(repo, record, result, commit, &destination.branches).await?);
         }
 
-        let frame = match open {
-            Some(open) => open.body,
+        let frame = match &destination.open {
+            Some(open) => open.body.clone(),
             None => template(repo, result.base).await?,
         };
-        let title = match &repo.commits(&[], &[result.commit], result.base).await?[..] {
-            [_] => repo.subjects(Some(result.commit), 1).await?.concat(),
-            _ => headline(record.first_request().text().lines().next().unwrap_or_default(), 72),
-        };
-        let has_secret = holds_secret(record.first_request().text()) || holds_secret(&title);
-        let title =
-            if has_secret { format!("Result of yolo's {}", attempt.id) } else { markdown::title(&title) };
-        let body = proposal::body(&pushed, commit, &frame);
-        Ok(Self {
-            remote,
-            found,
-            commit,
-            head,
-            theirs,
-            chosen_target,
-            target,
-            ended,
-            concerns,
-            title,
-            retitles: false,
-            body,
-        })
+        let (title, body) = (title(repo, found, result).await?, proposal::body(&pushed, commit, &frame));
+        Ok(Self { remote, found, commit, destination, chosen_target, concerns, title, retitles: false, body })
     }
 
     /// Returns the pull request, and whether it is new.
     pub async fn send(&self, draft: bool) -> Result<(Published, bool)> {
-        let Self { remote, found, commit, head, .. } = self;
-        if self.theirs != Some(*commit)
-            && let Err(error) = remote.push(*commit, head, self.theirs).await
+        let Self { remote, found, commit, destination, .. } = self;
+        let (head, theirs) = (&destination.head, destination.theirs());
+        if theirs != Some(*commit)
+            && let Err(error) = remote.push(*commit, head, theirs).await
             // Another yolo may have pushed the same just now.
             && !remote.branches().await.is_ok_and(|branches| branches.get(head) == Some(commit))
         {
@@ -158,13 +99,13 @@ impl<'a> Publication<'a> {
         let proposal = Proposal {
             head,
             base: self.chosen_target,
-            default_base: &self.target,
+            default_base: &destination.target,
             title: self.retitles.then_some(&self.title),
             default_title: &self.title,
             body: &self.body,
             draft,
         };
-        let (pull_request, is_new): (PullRequest, _) = remote.forge.publish(&proposal).await?;
+        let (pull_request, is_new) = remote.forge.publish(&proposal).await?;
         let published =
             Published { pull_request, remote: remote.name.clone(), head: head.clone(), pushed: Id(*commit) };
         let folder = found.files.lock().await?;
@@ -242,17 +183,13 @@ async fn template(repo: &Repo, base: Option<Oid>) -> Result<String> {
     Ok(decode(&bytes).map_err(unreadable)?)
 }
 
-fn taken(remote: &Remote, found: &Found, head: &str, was_ours: bool) -> Problem {
-    let (remote, id) = (&remote.name, &found.attempt().id);
-    if was_ours {
-        let message = format!("{head} on {remote} has commits that {id} lacks");
-        return Problem::refusal(message, format!("take them in with: yolo continue {id} --review"));
-    }
-    let hint = format!(
-        "get the work under another name with: yolo continue {id} --branch NAME \"review the change\""
-    );
-    Problem::refusal(
-        format!("{remote} has a branch {head} already, with commits which yolo did not push"),
-        hint,
-    )
+async fn title(repo: &Repo, found: &Found, result: Change) -> Result<String> {
+    let request = found.record.first_request().text();
+    let title = match &repo.commits(&[], &[result.commit], result.base).await?[..] {
+        [_] => repo.subjects(Some(result.commit), 1).await?.concat(),
+        _ => headline(request.lines().next().unwrap_or_default(), 72),
+    };
+    // A title may hold only the start of a secret, which no search would find.
+    let has_secret = holds_secret(request) || holds_secret(&title);
+    Ok(if has_secret { format!("Result of yolo's {}", found.attempt().id) } else { markdown::title(&title) })
 }
