@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use git2::Oid;
 
 use super::git::fields;
-use super::{Repo, parse_id};
+use super::{Identity, Repo, parse_id};
 use crate::process::{Failed, Run};
 
 /// All that `commit` adds to `base`.
@@ -15,7 +15,7 @@ pub struct Change {
 }
 
 pub struct Replayed {
-    /// Where the commits were carried to, if that has the change already.
+    /// The last carried commit; or where they were to go, if that has the change already.
     pub tip: Option<Oid>,
     /// With any of these, `tip` is one commit whose files hold git's markers.
     pub conflicts: Vec<Vec<u8>>,
@@ -121,17 +121,11 @@ impl Repo {
             "-z",
             "--allow-unrelated-histories",
         ]);
+        let Identity { name, email } = Identity::anonymous();
         for side in [ours, Some(theirs)] {
             let mut child = self.git();
-            child.args([
-                "-c",
-                "user.name=yolo",
-                "-c",
-                "user.email=yolo@localhost",
-                "commit-tree",
-                "-m",
-                "side",
-            ]);
+            child.args(["-c", &format!("user.name={name}"), "-c", &format!("user.email={email}")]);
+            child.args(["commit-tree", "-m", "side"]);
             child.args(ancestor.map(|ancestor| format!("-p{ancestor}")));
             merge.arg(child.arg(self.tree_of(side).await?).text().await?);
         }

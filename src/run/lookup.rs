@@ -8,7 +8,6 @@ use super::ranking;
 use super::record::{Attempt, Record, Status};
 use super::store::RunFiles;
 use crate::error::Problem;
-
 use crate::host::Host;
 use crate::repo::{Change, Repo};
 use crate::text::headline;
@@ -167,18 +166,18 @@ pub fn named(host: &Host, repo: Option<&Repo>, name: &str) -> Result<Found> {
             "yolo ls",
         )
     };
-    Ok(with_branch(list(host, repo).0, name.trim_start_matches("refs/heads/")).ok_or_else(missing)?)
+    Ok(with_branch(&list(host, repo).0, name.trim_start_matches("refs/heads/")).ok_or_else(missing)?)
 }
 
-fn with_branch(runs: Vec<Found>, branch: &str) -> Option<Found> {
-    runs.into_iter().find_map(|run| {
+fn with_branch(runs: &[Found], branch: &str) -> Option<Found> {
+    runs.iter().find_map(|run| {
         let index = run
             .record
             .report
             .attempts
             .iter()
             .position(|attempt| attempt.branch.as_deref() == Some(branch))?;
-        Some(Found { named: Some(index), ..run })
+        Some(Found { named: Some(index), ..run.clone() })
     })
 }
 
@@ -200,7 +199,7 @@ pub async fn find(host: &Host, repo: Option<&Repo>, name: Option<&str>, purpose:
     let runs = list(host, repo).0;
     if let Some(repo) = repo
         && let Some(branch) = repo.current_branch().await?
-        && let Some(found) = with_branch(runs.clone(), &branch)
+        && let Some(found) = with_branch(&runs, &branch)
     {
         return Ok(found);
     }

@@ -117,8 +117,8 @@ impl<'a> Publication<'a> {
 }
 
 fn concerns_about(record: &Record, attempt: &Attempt, pushed: Oid) -> Vec<(Consent, String)> {
-    let flagged = |kinds: &[FlagKind], what: &str| {
-        let flags = attempt.inspection.flags.iter().filter(|flag| kinds.contains(&flag.kind));
+    let flagged = |kind: FlagKind, what: &str| {
+        let flags = attempt.inspection.flags.iter().filter(|flag| flag.kind == kind);
         let paths = flags.map(|flag| &flag.path).collect::<Vec<_>>();
         (!paths.is_empty()).then(|| format!("{what}: {}", names(&paths)))
     };
@@ -133,20 +133,14 @@ fn concerns_about(record: &Record, attempt: &Attempt, pushed: Oid) -> Vec<(Conse
         _ => Some("the check did not run".into()),
     };
     let concerns = [
-        (Consent::Ci, flagged(&[FlagKind::Ci], "it changes CI, which runs with the repository's secrets")),
-        (
-            Consent::Ci,
-            flagged(&[FlagKind::NotInspected], "it could not be inspected, so it may change CI in"),
-        ),
+        (Consent::Ci, flagged(FlagKind::Ci, "it changes CI, which runs with the repository's secrets")),
+        (Consent::Ci, flagged(FlagKind::NotInspected, "it could not be inspected, so it may change CI in")),
         (
             Consent::Secret,
-            flagged(&[FlagKind::NotInspected], "it could not be inspected, so it may hold a secret in"),
+            flagged(FlagKind::NotInspected, "it could not be inspected, so it may hold a secret in"),
         ),
-        (Consent::Secret, flagged(&[FlagKind::Secret], "it holds a likely secret")),
-        (
-            Consent::Secret,
-            flagged(&[FlagKind::LargeBinary], "it holds a large file, which may hide a secret"),
-        ),
+        (Consent::Secret, flagged(FlagKind::Secret, "it holds a likely secret")),
+        (Consent::Secret, flagged(FlagKind::LargeBinary, "it holds a large file, which may hide a secret")),
         (Consent::Check, check),
     ];
     concerns.into_iter().filter_map(|(consent, why)| Some((consent, why?))).collect()
@@ -160,10 +154,9 @@ async fn unpublished(
     commit: Oid,
     branches: &BTreeMap<String, Oid>,
 ) -> Result<Option<(Consent, String)>> {
-    let theirs = || branches.values().copied();
     let among = record.lineage.users_commits.iter().map(|id| id.0).collect::<Vec<_>>();
     let agents = repo.commits(&[], &[result.commit], result.base).await?;
-    let mut users = repo.commits(&[], &[&among[..], &[commit]].concat(), theirs()).await?;
+    let mut users = repo.commits(&[], &[&among[..], &[commit]].concat(), branches.values().copied()).await?;
     users.retain(|id| among.contains(id) || !agents.contains(id));
     let Some(&newest) = users.first() else { return Ok(None) };
     let subject = headline(&repo.subjects(Some(newest), 1).await?.concat(), 60);

@@ -130,8 +130,8 @@ impl Removal {
             let repo = self.repo.as_ref().expect("it has branches");
             deleted.extend(repo.move_branch(&branch.0, branch.1, None).await?.then_some(branch));
         }
-        let remaining = record.report.attempts.iter().enumerate().filter(|(_, attempt)| !attempt.removed);
-        let is_last = remaining.into_iter().all(|(index, _)| Some(index) == self.found.named);
+        let mut attempts = record.report.attempts.iter().enumerate();
+        let is_last = attempts.all(|(index, attempt)| attempt.removed || Some(index) == self.found.named);
         let Some(index) = self.found.named.filter(|_| !is_last) else {
             return folder.remove().map(|()| deleted);
         };
