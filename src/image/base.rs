@@ -22,8 +22,9 @@ use crate::event::Reporter;
 use crate::host::{Host, require_space};
 use crate::process::{Run, Tethered};
 
-const SUITE: &str = "trixie";
-const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+pub const SUITE: &str = "trixie";
+/// The same path on the host and in the guest.
+pub const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 const PACKAGES: &str = "git,sudo,curl,ca-certificates,gcc,g++,libc6-dev,make,python3,python3-pip,python3-venv,\
     python3-dev,nodejs,npm,ripgrep,less,patch,procps,mount,passwd,kmod,erofs-utils,xz-utils,zstd";
 /// What the guest needs before it can mount the base system, which holds the other modules.
@@ -77,7 +78,7 @@ impl BaseImage {
 
     /// Cache cleaners delete single files.
     pub fn is_built(&self) -> bool {
-        [self.kernel(), self.system(), self.modules()].iter().all(|part| part.exists())
+        [self.kernel(), self.system(), self.modules(), self.registries()].iter().all(|part| part.exists())
     }
 
     pub fn kernel(&self) -> PathBuf {
@@ -90,6 +91,11 @@ impl BaseImage {
 
     pub fn modules(&self) -> PathBuf {
         self.folder.join("modules")
+    }
+
+    /// The default registries that the system's tools report, each a line of `TOOL URL [SUITE]`.
+    pub fn registries(&self) -> PathBuf {
+        self.folder.join("registries")
     }
 }
 
@@ -173,6 +179,7 @@ async fn build(host: &Host, mirror: Option<&Url>, folder: &Path, reporter: &Repo
             ("YOLO_SETUP", include_str!("setup.sh")),
             ("YOLO_CUSTOMIZE", CUSTOMIZE),
             ("YOLO_MODULES", MODULES),
+            ("YOLO_SUITE", SUITE),
         ])
         .envs([("YOLO_KERNEL_PACKAGE", arch::KERNEL_PACKAGE), ("YOLO_EXTRACT_KERNEL", arch::EXTRACT_KERNEL)])
         .envs([("YOLO_USER", USER), ("YOLO_UID", &UID.to_string())])

@@ -9,6 +9,10 @@ export APT_CONFIG="$MMDEBSTRAP_APT_CONFIG"
 kernel=$(apt-cache depends "$YOLO_KERNEL_PACKAGE" | sed -n 's/^ *Depends: \(linux-image-.*\)/\1/p')
 (cd "$root/tmp" && apt-get download "$kernel")
 
+# Given no mirror, mmdebstrap names its own. This system's sources came from the host.
+env -i PATH="$PATH" mmdebstrap --quiet --dry-run --mode=chrootless --variant=custom \
+    --skip=update --skip=check/chrootless "$YOLO_SUITE" "$root/tmp/unconfigured"
+
 env -i PATH=/usr/sbin:/usr/bin YOLO_USER="$YOLO_USER" YOLO_UID="$YOLO_UID" \
     YOLO_MODULES="$YOLO_MODULES" YOLO_EXTRACT_KERNEL="$YOLO_EXTRACT_KERNEL" \
     "$(command -v chroot)" "$root" sh -eu <<'IN_SYSTEM'
@@ -28,6 +32,16 @@ for module in $(modprobe --set-version "$release" --show-depends --all $YOLO_MOD
     xz -dc "$module" >"parts/modules/$number-$(basename "$module" .xz)"
     number=$((number + 1))
 done
+
+# Where each tool downloads from when no setting says otherwise.
+sed -n 's/^deb .*\(http[^ ]* [^ ]*\) .*/apt \1/p' unconfigured/etc/apt/sources.list >parts/registries
+python3 -B >>parts/registries <<'IN_PYTHON'
+from pip._internal.models.index import PyPI
+print("pip", PyPI.simple_url)
+print("pip-files", f"https://{PyPI.file_storage_domain}/")
+IN_PYTHON
+registry=$(npm config get registry --cache=/tmp/npm --no-update-notifier)
+echo "npm $registry" >>parts/registries
 
 useradd --create-home --shell /bin/bash --uid "$YOLO_UID" "$YOLO_USER"
 printf '%s ALL=(ALL:ALL) NOPASSWD: ALL\nDefaults !fqdn\n' "$YOLO_USER" >/etc/sudoers.d/yolo
