@@ -32,6 +32,11 @@ impl Host {
         self.variables.get(OsStr::new(name))?.to_str().map(str::trim).filter(|value| !value.is_empty())
     }
 
+    /// Every variable that [`Self::variable`] finds.
+    pub fn variables(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.variables.keys().filter_map(|name| name.to_str().zip(self.variable(name.to_str()?)))
+    }
+
     pub fn xdg_config(&self) -> PathBuf {
         self.xdg("XDG_CONFIG_HOME", ".config")
     }
