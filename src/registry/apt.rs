@@ -20,11 +20,8 @@ const WITHOUT_PACKAGES: [&str; 4] = [
     "-oDir::Cache::pkgcache=",
     "-oDir::Cache::srcpkgcache=",
 ];
-/// An emulated CPU inflates gzip several times as fast as xz.
-const QUICK_UPDATE: &str = r#"Acquire::Languages "none";
-Acquire::PDiffs "false";
-Acquire::CompressionTypes::Order { "gz"; };
-"#;
+/// Translations and patches to the lists are more work for an emulated CPU.
+const QUICK_UPDATE: &str = "Acquire::Languages \"none\";\nAcquire::PDiffs \"false\";\n";
 
 /// Keys are in lower case.
 struct Settings(BTreeMap<String, String>);

@@ -86,7 +86,7 @@ async fn logins_and_proxies_stay_on_the_host_and_date_checks_carry_over() {
             "http://b.test:81/ as b:3",
         ]
     );
-    assert!(found.file("/etc/apt/apt.conf.d/90yolo").ends_with("};\nAcquire::Check-Date \"false\";\n"));
+    assert!(found.file("/etc/apt/apt.conf.d/90yolo").ends_with(";\nAcquire::Check-Date \"false\";\n"));
 }
 
 #[tokio::test]
