@@ -1,5 +1,6 @@
 //! Child processes that outlive neither their handle nor yolo.
 
+use std::io;
 use std::ops::{Deref, DerefMut};
 use std::path::Path;
 use std::process::Stdio;
@@ -24,8 +25,25 @@ impl Tethered {
         Self::spawn_ended_by(Signal::KILL, command)
     }
 
-    /// The kernel ties a child to the thread that starts it, so only the main thread may call this.
     pub fn spawn_ended_by(ender: Signal, command: &mut Command) -> Result<Self> {
+        Self::tether(ender, command);
+        Self::start(ender, command)
+    }
+
+    /// The child runs `last_step` once it is tethered, so that step may take away the means to undo that.
+    ///
+    /// # Safety
+    /// As for `pre_exec`: `last_step` may make only system calls.
+    pub unsafe fn spawn_after(
+        command: &mut Command,
+        last_step: impl FnMut() -> io::Result<()> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        Self::tether(Signal::KILL, command);
+        // SAFETY: the caller vouches for it.
+        Self::start(Signal::KILL, unsafe { command.pre_exec(last_step) })
+    }
+
+    fn tether(ender: Signal, command: &mut Command) {
         let parent = rustix::process::getpid();
         // SAFETY: the closure makes only system calls, as the time between fork and exec demands.
         unsafe {
@@ -36,6 +54,10 @@ impl Tethered {
                 if orphaned { Err(rustix::io::Errno::SRCH.into()) } else { Ok(()) }
             });
         }
+    }
+
+    /// The kernel ties a child to the thread that starts it, so only the main thread may call this.
+    fn start(ender: Signal, command: &mut Command) -> Result<Self> {
         let child = command.spawn().with_context(|| format!("cannot start {}", name(command)))?;
         Ok(Self { child, ender })
     }

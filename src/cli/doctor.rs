@@ -47,6 +47,12 @@ impl Doctor {
         list.advise("KVM", kvm::check().map(|()| "available".into()).map_err(Into::into));
         let choice = settings.as_ref().map_or(VmmChoice::Auto, |settings| settings.vmm);
         let vmms = list.keep("VMM", Candidates::find(host, choice).await, |vmms| vmms.best().describe());
+        if let Some(vmms) = &vmms {
+            if let Some(problem) = &vmms.passed_over {
+                list.advise("VMM", Err(problem.clone().into()));
+            }
+            list.require("confined", Ok(vmms.confinement()));
+        }
         let image = BaseImage::locate(host);
         if image.is_built() {
             list.require("image", Ok(image.folder.display().to_string()));

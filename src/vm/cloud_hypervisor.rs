@@ -1,7 +1,6 @@
 //! cloud-hypervisor, driven through its REST API.
 
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
 
 use anyhow::Result;
 use bytesize::ByteSize;
@@ -14,10 +13,11 @@ use command_fds::{CommandFdExt, FdMapping};
 use futures::FutureExt;
 use yolo_protocol::layout::{SHARE_TAG, VSOCK_ARGUMENT, VSOCK_PORT};
 
+use super::confinement::{self, Program};
 use super::folder::{DISKS, INITRAMFS, KERNEL, SHARE_SOCKET};
 use super::{Started, VmFolder, Vmm, command_line, machine};
+use crate::error::Problem;
 use crate::host::Host;
-use crate::process::Tethered;
 
 const API_SOCKET: &str = "api.sock";
 const API_FD: i32 = 3;
@@ -26,12 +26,22 @@ const VSOCK_SOCKET: &str = "link.sock";
 const GUEST_CID: i64 = 3;
 
 pub struct CloudHypervisor {
-    program: PathBuf,
+    program: Program,
 }
 
 impl CloudHypervisor {
-    pub fn find(host: &Host) -> Option<Self> {
-        host.find("cloud-hypervisor").map(|program| Self { program })
+    /// Fails if it is installed but cannot be used.
+    pub async fn find(host: &Host) -> Result<Option<Self>> {
+        let Some(path) = host.find("cloud-hypervisor") else { return Ok(None) };
+        confinement::check_namespaces().map_err(|error| {
+            Problem::failure(
+                format!(
+                    "cloud-hypervisor cannot be confined, because user namespaces are refused here: {error}"
+                ),
+                "use QEMU, which needs none, or allow yolo to use user namespaces",
+            )
+        })?;
+        Ok(Some(Self { program: Program::trace(path).await? }))
     }
 }
 
@@ -40,13 +50,21 @@ impl Vmm for CloudHypervisor {
         "cloud-hypervisor on KVM".into()
     }
 
+    fn further_confinement(&self) -> &'static str {
+        "its own root and network namespace"
+    }
+
     fn start<'a>(&'a self, folder: &'a VmFolder, cpus: u32, memory: ByteSize) -> Result<Started<'a>> {
         // Bound here, so that the first request need not wait for the socket to appear.
         let api = std::os::unix::net::UnixListener::bind(folder.socket(API_SOCKET))?;
         let links = tokio::net::UnixListener::bind(folder.socket(&format!("{VSOCK_SOCKET}_{VSOCK_PORT}")))?;
-        let mut command = machine::command(&self.program, folder);
+        let mut command = machine::command(&self.program.path, folder);
         command.args(["--api-socket", &format!("fd={API_FD}")]);
         command.fd_mappings(vec![FdMapping { parent_fd: OwnedFd::from(api), child_fd: API_FD }])?;
+
+        // It reaches the share and the link by name.
+        let confinement =
+            machine::confinement(&self.program, folder)?.allow_kvm().allow_sockets_in(folder.path());
 
         // Only the first connection is taken, so a guest that resets cannot come back.
         let link = async move {
@@ -55,7 +73,7 @@ impl Vmm for CloudHypervisor {
             api.boot_vm().await?;
             Ok(links.accept().await?.0)
         };
-        Ok(Started { process: Tethered::spawn(&mut command)?, link: link.boxed_local() })
+        Ok(Started { process: confinement.spawn(&mut command)?, link: link.boxed_local() })
     }
 }
 

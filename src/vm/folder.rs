@@ -50,10 +50,12 @@ impl VmFolder {
             fs::remove_dir_all(&path)?;
         }
         create_private_folder(&path)?;
-        let folder = Self { handle: File::open(&path)?, path };
+        // Paths without links in them lead to the same files in a VMM's own root.
+        let folder = Self { handle: File::open(&path)?, path: path.canonicalize()? };
         for (name, target) in [(KERNEL, image.kernel()), (SYSTEM, image.system()), (SCRATCH, scratch.into())]
         {
-            symlink(target, folder.path.join(name))?;
+            let real = target.canonicalize().with_context(|| format!("cannot find {}", target.display()))?;
+            symlink(real, folder.path.join(name))?;
         }
         // Room for one copy of all that the scratch disk can hold, and for git's own files.
         let room = ByteSize(fs::metadata(scratch)?.len() * 2);
@@ -71,6 +73,12 @@ impl VmFolder {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Where a file of the folder really is.
+    pub fn real(&self, name: &str) -> PathBuf {
+        let path = self.path.join(name);
+        fs::read_link(&path).unwrap_or(path)
     }
 
     /// A path to a socket in the folder that is short however long the folder's own is.

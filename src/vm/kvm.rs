@@ -9,8 +9,10 @@ use std::path::Path;
 use crate::arch::VIRTUALIZATION_FLAGS;
 use crate::error::Problem;
 
+pub const DEVICE: &str = "/dev/kvm";
+
 pub fn check() -> Result<(), Problem> {
-    check_with(&fs::read_to_string("/proc/cpuinfo").unwrap_or_default(), "/dev/kvm".as_ref())
+    check_with(&fs::read_to_string("/proc/cpuinfo").unwrap_or_default(), DEVICE.as_ref())
 }
 
 fn check_with(cpuinfo: &str, device: &Path) -> Result<(), Problem> {

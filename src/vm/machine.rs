@@ -9,18 +9,34 @@ use tokio::process::Command;
 use tokio::task::JoinHandle;
 
 use super::VmFolder;
+use super::confinement::{Access, Confinement, Program, withhold_descriptors};
+use super::folder::{DISKS, INITRAMFS, KERNEL};
 use crate::process::{Tethered, tail};
 
 const LAST_LINES: usize = 6;
 /// The link can close a moment before the process that failed has said why.
 const LAST_WORDS_PATIENCE: Duration = Duration::from_millis(300);
 
-/// A command for one of those processes. None of the user's environment reaches it.
+/// A command for one of those processes. None of the user's environment or open files reaches it.
 pub fn command(program: &Path, folder: &VmFolder) -> Command {
     let mut command = Command::new(program);
     command.env_clear().current_dir(folder.path());
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    withhold_descriptors(&mut command);
     command
+}
+
+/// What every VMM needs.
+pub fn confinement(vmm: &Program, folder: &VmFolder) -> anyhow::Result<Confinement> {
+    let disks =
+        |read_only| DISKS.iter().filter(move |disk| disk.read_only == read_only).map(|disk| disk.name);
+    let real = |name| folder.real(name);
+    Ok(Confinement::new()?
+        .allow(Access::Run, &vmm.files)
+        .allow(Access::Read, disks(true).chain([KERNEL, INITRAMFS]).map(real))
+        .allow(Access::ReadWrite, disks(false).map(real))
+        // Entropy, for the guest and for libraries that seed themselves.
+        .allow(Access::Read, ["/dev/urandom"]))
 }
 
 pub struct Machine {

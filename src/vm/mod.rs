@@ -1,6 +1,7 @@
 //! Virtual machines: picking a VMM, booting the guest on it, and talking to that guest.
 
 mod cloud_hypervisor;
+mod confinement;
 mod folder;
 mod guest;
 pub mod initramfs;
@@ -33,11 +34,14 @@ pub trait Vmm {
     /// Its name, and how it runs the guest.
     fn describe(&self) -> String;
 
+    /// What confines it besides that which confines every VMM.
+    fn further_confinement(&self) -> &'static str;
+
     fn default_cpus(&self) -> u32 {
         crate::host::default_guest_cpus()
     }
 
-    /// Starts a guest from the files in `folder`, which is all that the VMM is told about.
+    /// Starts a guest from the files in `folder`, which is all that the VMM can reach.
     fn start<'a>(&'a self, folder: &'a VmFolder, cpus: u32, memory: ByteSize) -> Result<Started<'a>>;
 }
 

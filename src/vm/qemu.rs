@@ -1,8 +1,11 @@
 //! QEMU, on KVM or emulating.
 
+use std::ffi::OsStr;
+use std::fs;
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
@@ -11,40 +14,51 @@ use futures::FutureExt;
 use tokio::process::Command;
 use yolo_protocol::layout::SHARE_TAG;
 
+use super::confinement::{Access, Program};
 use super::folder::{DISKS, INITRAMFS, KERNEL, SHARE_SOCKET};
 use super::{Started, VmFolder, Vmm, command_line, machine};
 use crate::arch;
 use crate::error::Problem;
 use crate::host::{self, Host};
-use crate::process::{Run, Tethered};
+use crate::process::Run;
 
 const OLDEST: (u32, u32) = (7, 2);
 /// Before this, emulating on several threads races with the kernel's code patching and panics the guest.
 const OLDEST_WITH_SAFE_THREADS: (u32, u32) = (8, 1);
+
+/// QEMU loads some accelerators and devices as modules, from one of these below its prefix.
+const MODULE_FOLDERS: [&str; 3] = ["lib/qemu", "lib64/qemu", "lib/x86_64-linux-gnu/qemu"];
+/// Where those modules' own libraries are. Not all of `/usr`, because people keep source there.
+const LIBRARY_FOLDERS: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
 
 const SHARE_FD: i32 = 3;
 const LINK_FD: i32 = 4;
 
 #[derive(Clone)]
 pub struct Qemu {
-    program: PathBuf,
+    program: Program,
+    /// What it reads once it has started: firmware and modules.
+    parts: Vec<PathBuf>,
     version: (u32, u32),
     kvm: bool,
 }
 
 impl Qemu {
     pub async fn find(host: &Host) -> Result<Self> {
-        let program = host.require(arch::QEMU, arch::QEMU_PACKAGE)?;
-        let banner = Command::new(&program).arg("--version").env_clear().text().await?;
-        let version =
-            version_in(&banner).with_context(|| format!("{} gives no version", program.display()))?;
+        let path = host.require(arch::QEMU, arch::QEMU_PACKAGE)?;
+        let ask = async |question: &[&str]| Command::new(&path).args(question).env_clear().bytes().await;
+        let (banner, data_folders, program) =
+            tokio::try_join!(ask(&["--version"]), ask(&["-L", "help"]), Program::trace(path.clone()))?;
+        let banner = String::from_utf8_lossy(&banner);
+        let version = version_in(&banner).with_context(|| format!("{} gives no version", path.display()))?;
         let ((major, minor), (least_major, least_minor)) = (version, OLDEST);
         let too_old = format!("QEMU {major}.{minor} is too old");
         ensure!(
             version >= OLDEST,
             Problem::failure(too_old, format!("install QEMU {least_major}.{least_minor} or later"))
         );
-        Ok(Self { program, version, kvm: false })
+        let parts = firmware(&data_folders).chain(modules(&program)).collect();
+        Ok(Self { program, parts, version, kvm: false })
     }
 
     pub fn on_kvm(&self) -> Self {
@@ -62,6 +76,10 @@ impl Vmm for Qemu {
         format!("QEMU {major}.{minor} {}", if self.kvm { "on KVM" } else { "emulating" })
     }
 
+    fn further_confinement(&self) -> &'static str {
+        "no sockets but those it is handed"
+    }
+
     fn default_cpus(&self) -> u32 {
         if self.has_one_thread() { 1 } else { host::default_guest_cpus() }
     }
@@ -72,7 +90,7 @@ impl Vmm for Qemu {
             (false, true) => ("tcg,thread=single", arch::QEMU_EMULATED_CPU),
             (false, false) => ("tcg,thread=multi", arch::QEMU_EMULATED_CPU),
         };
-        let mut command = machine::command(&self.program, folder);
+        let mut command = machine::command(&self.program.path, folder);
         command
             .args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"])
             .args(["-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"])
@@ -102,8 +120,32 @@ impl Vmm for Qemu {
         )?;
         link.set_nonblocking(true)?;
         let link = async { Ok(tokio::net::UnixStream::from_std(link)?) };
-        Ok(Started { process: Tethered::spawn(&mut command)?, link: link.boxed_local() })
+
+        let confinement = machine::confinement(&self.program, folder)?
+            .allow(Access::Read, &self.parts)
+            // It tries out file locks on this.
+            .allow(Access::ReadWrite, ["/dev/null"]);
+        let confinement = if self.kvm { confinement.allow_kvm() } else { confinement };
+        Ok(Started { process: confinement.spawn(&mut command)?, link: link.boxed_local() })
     }
+}
+
+/// The BIOS and boot ROMs in the listed folders. Each is named, because some are links to elsewhere.
+fn firmware(listing: &[u8]) -> impl Iterator<Item = PathBuf> {
+    let folders = listing.split(|&byte| byte == b'\n').map(|line| Path::new(OsStr::from_bytes(line)));
+    let entries = folders.filter(|folder| folder.is_absolute()).flat_map(fs::read_dir).flatten().flatten();
+    entries
+        .map(|entry| entry.path())
+        .filter(|file| file.extension() == Some("bin".as_ref()) && file.is_file())
+}
+
+fn modules(program: &Program) -> impl Iterator<Item = PathBuf> {
+    let is_qemu =
+        |file: &&PathBuf| file.file_name().is_some_and(|name| name.to_string_lossy().contains("qemu"));
+    let prefix = |file: &PathBuf| Some(file.canonicalize().ok()?.parent()?.parent()?.to_owned());
+    let prefixes = program.files.iter().filter(is_qemu).filter_map(prefix);
+    let own = prefixes.flat_map(|prefix| MODULE_FOLDERS.map(|folder| prefix.join(folder)));
+    own.chain(LIBRARY_FOLDERS.map(PathBuf::from)).filter(|folder| folder.is_dir())
 }
 
 fn version_in(banner: &str) -> Option<(u32, u32)> {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 
 use super::share::Root;
-use super::{Guest, Size, VmFolder, Vmm, cloud_hypervisor, kvm, qemu};
+use super::{Guest, Size, VmFolder, Vmm, cloud_hypervisor, confinement, kvm, qemu};
 use crate::config::units::show_size;
 use crate::error::Problem;
 use crate::event::Reporter;
@@ -35,12 +35,16 @@ pub struct Candidates {
     vmms: Vec<Box<dyn Vmm>>,
     /// Why the guest will be emulated, when that was not asked for.
     pub without_kvm: Option<Problem>,
+    /// Why an installed cloud-hypervisor is not among them.
+    pub passed_over: Option<Problem>,
+    common_confinement: String,
     memory: FailureMemory,
 }
 
 impl Candidates {
     pub async fn find(host: &Host, choice: VmmChoice) -> Result<Self> {
         use VmmChoice::*;
+        let common_confinement = confinement::check()?;
         let memory = FailureMemory::new(host);
         let mut without_kvm = kvm::check().err().filter(|_| choice != QemuEmulated);
         if let (Some(problem), CloudHypervisor | QemuKvm) = (&without_kvm, choice) {
@@ -50,8 +54,12 @@ impl Candidates {
         }
 
         let mut vmms = Vec::<Box<dyn Vmm>>::new();
+        let mut passed_over = None;
         if without_kvm.is_none() && matches!(choice, Auto | CloudHypervisor) {
-            vmms.extend(cloud_hypervisor::CloudHypervisor::find(host).map(|vmm| Box::new(vmm) as _));
+            match cloud_hypervisor::CloudHypervisor::find(host).await {
+                Ok(found) => vmms.extend(found.map(|vmm| Box::new(vmm) as _)),
+                Err(error) => passed_over = Some(Problem::of(&error)),
+            }
         }
         if choice == CloudHypervisor {
             let missing = Problem::failure(
@@ -59,9 +67,9 @@ impl Candidates {
                 "put it on your PATH, or leave out --vmm",
             );
             return if vmms.is_empty() {
-                Err(missing.into())
+                Err(passed_over.unwrap_or(missing).into())
             } else {
-                Ok(Self { vmms, without_kvm, memory })
+                Ok(Self { vmms, without_kvm, passed_over, common_confinement, memory })
             };
         }
         match qemu::Qemu::find(host).await {
@@ -79,14 +87,24 @@ impl Candidates {
                     vmms.push(Box::new(qemu));
                 }
             }
-            Err(error) if vmms.is_empty() => return Err(error),
+            Err(error) if vmms.is_empty() => {
+                return Err(match passed_over {
+                    Some(problem) => error.context(problem.message),
+                    None => error,
+                });
+            }
             Err(_) => {}
         }
-        Ok(Self { vmms, without_kvm, memory })
+        Ok(Self { vmms, without_kvm, passed_over, common_confinement, memory })
     }
 
     pub fn best(&self) -> &dyn Vmm {
         self.vmms[0].as_ref()
+    }
+
+    /// What confines the best of them.
+    pub fn confinement(&self) -> String {
+        format!("{}, {}", self.common_confinement, self.best().further_confinement())
     }
 
     /// States the VM that a run will get.

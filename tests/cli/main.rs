@@ -5,6 +5,7 @@ mod applying;
 mod attempts;
 mod bad_input;
 mod checks;
+mod confinement;
 mod download;
 mod endings;
 mod follow_ups;

@@ -17,6 +17,7 @@ use vm_memory::{GuestMemoryAtomic, GuestMemoryMmap};
 
 use self::filesystem::ReadOnlyFileSystem;
 use self::tree::Tree;
+use super::confinement::{Access, Confinement};
 use super::folder::SHARE_SOCKET;
 use super::{VmFolder, machine};
 use crate::host::Host;
@@ -46,8 +47,14 @@ pub(super) fn spawn(host: &Host, folder: &VmFolder, roots: &[Root]) -> Result<Te
     Tethered::spawn(&mut command)
 }
 
+pub(super) fn confinement(roots: &[Root]) -> Result<Confinement> {
+    Ok(Confinement::new()?.allow(Access::Read, roots.iter().map(|root| &root.folder)))
+}
+
 /// Serves one VMM until it disconnects.
 pub fn serve(roots: &[Root]) -> Result<()> {
+    // Confined only now that it is loaded, it needs no system file and can run no program.
+    confinement(roots)?.enter()?;
     let backend = VhostUserFsBackendBuilder::default().build(ReadOnlyFileSystem::new(Tree::open(roots)?))?;
     let memory = GuestMemoryAtomic::new(GuestMemoryMmap::new());
     let failed = |error| anyhow!("the share failed: {error}");

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use rustix::fs::{Dir, FileType, Mode, OFlags, ResolveFlags, Stat};
+use rustix::fs::{Dir, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use virtiofsd::fuse::ROOT_ID;
 
@@ -54,7 +54,7 @@ impl Tree {
     pub fn lookup(&mut self, parent: u64, name: &CStr) -> io::Result<(u64, Stat)> {
         let node = if parent == ROOT_ID {
             let root = self.roots.iter().position(|(root, _)| root.as_c_str() == name).ok_or(Errno::NOENT)?;
-            Node { root, path: ".".into() }
+            Node { root, path: PathBuf::new() }
         } else if is_served(name) {
             let parent = self.node(parent)?;
             Node { root: parent.root, path: parent.path.join(OsStr::from_bytes(name.to_bytes())) }
@@ -118,11 +118,20 @@ impl Tree {
         Ok(id.checked_sub(ROOT_ID + 1).and_then(|index| self.nodes.get(index as usize)).ok_or(Errno::BADF)?)
     }
 
-    /// The kernel itself keeps this below the root and off every symbolic link.
+    /// Takes one name at a time and follows no symbolic link, so it stays below the root. `openat2` would
+    /// do that in one call, but seccomp cannot read its flags and so refuses it.
     fn open_node(&self, node: &Node, flags: OFlags) -> io::Result<OwnedFd> {
-        let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let confined = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-        Ok(rustix::fs::openat2(&self.roots[node.root].1, &node.path, flags, Mode::empty(), confined)?)
+        let open = |folder: &Option<OwnedFd>, name: &OsStr, flags: OFlags| {
+            let folder = folder.as_ref().unwrap_or(&self.roots[node.root].1);
+            rustix::fs::openat(folder, name, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
+        };
+        let mut names = node.path.iter();
+        let last = names.next_back().unwrap_or(".".as_ref());
+        let mut folder = None;
+        for name in names {
+            folder = Some(open(&folder, name, OFlags::PATH | OFlags::DIRECTORY)?);
+        }
+        Ok(open(&folder, last, flags)?)
     }
 }
 
