@@ -49,6 +49,7 @@ fn both_processes_of_a_running_vm_are_confined_and_die_with_yolo() {
     let capabilities = if in_borrowed_cache { 4 } else { 0 };
     let own_filters = field(Path::new("/proc/self"), "Seccomp_filters");
     for process in processes {
+        // A thread that began too early would be left out. Those after the first two come and go.
         for thread in fs::read_dir(process.join("task")).unwrap().take(2) {
             let thread = thread.unwrap().path();
             assert_eq!(field(&thread, "NoNewPrivs"), 1);

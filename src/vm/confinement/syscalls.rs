@@ -59,6 +59,8 @@ const FCNTL_COMMANDS: &[c_int] = &[
 const PRCTL_OPTIONS: &[c_int] = &[
     // Tuning and naming its own threads.
     PR_SET_NAME, PR_GET_NAME, PR_SET_TIMERSLACK, PR_MCE_KILL,
+    // cloud-hypervisor keeps a guest's CPUs off other processes' cores, and starts none if it cannot.
+    PR_SCHED_CORE,
     // Adding a filter.
     PR_SET_NO_NEW_PRIVS, PR_SET_SECCOMP,
 ];
