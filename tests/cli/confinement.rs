@@ -46,9 +46,10 @@ fn both_processes_of_a_running_vm_are_confined_and_die_with_yolo() {
     // Root keeps one capability, CAP_DAC_READ_SEARCH, where it must pass through another user's folder.
     let in_borrowed_cache =
         rustix::process::geteuid().is_root() && fs::metadata(sandbox.cache.join("yolo")).unwrap().uid() != 0;
-    let capabilities = if in_borrowed_cache { 4 } else { 0 };
     let own_filters = field(Path::new("/proc/self"), "Seccomp_filters");
     for process in processes {
+        let is_share = fs::read_to_string(process.join("cmdline")).unwrap().contains("internal-share");
+        let capabilities = if in_borrowed_cache && !is_share { 4 } else { 0 };
         // A thread that began too early would be left out. Those after the first two come and go.
         for thread in fs::read_dir(process.join("task")).unwrap().take(2) {
             let thread = thread.unwrap().path();
