@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::os::unix::fs::{chown, lchown};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 use std::{io, thread};
 
 use anyhow::{Context, Result};
@@ -35,7 +35,8 @@ pub async fn prepare(prepare: &Prepare) -> Result<()> {
 
     mount_with(MountFlags::RDONLY, "virtiofs", SHARE_TAG, SHARE, "")?;
     // Both disks start as holes, which read as the zeros that ext4 would otherwise write.
-    mount_with(MountFlags::NOATIME, "ext4", SCRATCH_DISK, SCRATCH, "noinit_itable")?;
+    // Without `dioread_lock`, a crash can keep the rename that replaced a file and lose both its contents.
+    mount_with(MountFlags::NOATIME, "ext4", SCRATCH_DISK, SCRATCH, "noinit_itable,dioread_lock")?;
     mount("ext4", RESULT_DISK, RESULT, "noinit_itable,nobarrier")?;
 
     let worktree = format!("{SHARE}/{}", share::WORKTREE);
@@ -53,7 +54,6 @@ pub async fn prepare(prepare: &Prepare) -> Result<()> {
         chown(&pointer, Some(UID), Some(UID))?;
         chown(&changes, Some(UID), Some(UID))?;
         overlay(&worktree, &changes, FILES)?;
-        keep_synced(File::open(SCRATCH)?);
     }
     bind(&git_dir, GIT_DIR)?;
 
@@ -67,7 +67,7 @@ pub async fn prepare(prepare: &Prepare) -> Result<()> {
     if let Workspace::Commit(commit) = &prepare.workspace {
         git.line(&["update-ref", "HEAD", commit]).await?;
     }
-    Ok(())
+    keep_synced(File::open(SCRATCH)?).context("cannot write to the scratch disk")
 }
 
 /// Creates what is missing of `folder` below `top`, and returns the whole path.
@@ -110,11 +110,16 @@ pub fn copy_with_time(source: &Path, target: &Path) -> io::Result<()> {
     target.set_modified(source.metadata()?.modified()?)
 }
 
-fn keep_synced(disk: File) {
+/// The first sync is waited for, because the host then takes the disk for one that can be recovered.
+fn keep_synced(disk: File) -> io::Result<()> {
+    let mut last = Instant::now();
+    rustix::fs::syncfs(&disk)?;
     thread::spawn(move || {
         loop {
+            thread::sleep(SYNC_INTERVAL.saturating_sub(last.elapsed()));
+            last = Instant::now();
             let _ = rustix::fs::syncfs(&disk);
-            thread::sleep(SYNC_INTERVAL);
         }
     });
+    Ok(())
 }

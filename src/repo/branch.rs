@@ -1,9 +1,13 @@
 //! The branches of results: the only refs that yolo writes.
 
+use std::fs::File;
+use std::process::Stdio;
+
 use anyhow::{Result, ensure};
 use git2::Oid;
 
 use super::Repo;
+use super::git::write_whole;
 use crate::error::Problem;
 use crate::process::Run;
 use crate::text::shell_word;
@@ -38,23 +42,17 @@ impl Repo {
 
     /// Creates a branch under `wanted` or the nearest free name, which it returns. It moves no ref.
     pub async fn create_branch(&self, wanted: &str, commit: Oid) -> Result<String> {
-        let mut name = nearest_free(wanted, &self.branches().await?);
+        let mut taken = self.branches().await?;
         loop {
-            let mut create = self.git();
-            create.args(DURABLE).args([
-                "update-ref",
-                "--no-deref",
-                "-m",
-                "yolo: result",
-                &format!("refs/heads/{name}"),
-            ]);
-            let Err(error) = create.args([&commit.to_string(), ""]).bytes().await else { return Ok(name) };
-            // Another run may have taken the name just now.
-            let next = nearest_free(wanted, &self.branches().await?);
-            if next == name {
+            let name = nearest_free(wanted, &taken);
+            let Err(error) = self.update_branch(&name, None, Some(commit)).await else { return Ok(name) };
+            // Another run may have taken the name just now, or a power cut may have left it locked.
+            taken.extend(self.branches().await?);
+            if self.common_dir.join(format!("refs/heads/{name}.lock")).exists() {
+                taken.push(name);
+            } else if nearest_free(wanted, &taken) == name {
                 return Err(error.context(format!("cannot create the branch {name}")));
             }
-            name = next;
         }
     }
 
@@ -76,14 +74,33 @@ impl Repo {
         if self.tip(branch).await? != Some(from) || self.is_in_use(branch).await? {
             return Ok(false);
         }
+        Ok(self.update_branch(branch, Some(from), to).await.is_ok())
+    }
+
+    /// `None` stands for no branch.
+    async fn update_branch(&self, branch: &str, from: Option<Oid>, to: Option<Oid>) -> Result<()> {
         let name = format!("refs/heads/{branch}");
         let mut update = self.git();
         update.args(DURABLE).args(["update-ref", "--no-deref", "-m", "yolo: result"]);
         match to {
-            Some(to) => update.args([name, to.to_string()]),
+            Some(to) => update.args([&name, &to.to_string()]),
             None => update.args(["-d", &name]),
         };
-        Ok(update.arg(from.to_string()).bytes().await.is_ok())
+        write_whole(update.arg(from.map(|from| from.to_string()).unwrap_or_default()), Stdio::null()).await?;
+        // Git syncs the ref's file but not its name. Some file systems cannot, and the branch stands anyway.
+        let file = self.common_dir.join(name);
+        let folder = file.parent().filter(|folder| folder.is_dir()).unwrap_or(&self.common_dir);
+        let _ = File::open(folder).and_then(|folder| folder.sync_all());
+        Ok(())
+    }
+
+    /// The branch's tip, if that has the tree and the parents of `commit`.
+    pub async fn tip_like(&self, branch: &str, commit: Oid) -> Result<Option<Oid>> {
+        let Some(tip) = self.tip(branch).await? else { return Ok(None) };
+        let shape = async |id: Oid| {
+            self.git().args(["rev-parse", &format!("{id}^{{tree}}"), &format!("{id}^@")]).text().await
+        };
+        Ok((shape(tip).await? == shape(commit).await?).then_some(tip))
     }
 
     /// Whether a worktree has the branch checked out, or is rebasing it.

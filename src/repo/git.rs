@@ -3,8 +3,9 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use git2::Oid;
 use tokio::process::Command;
 
@@ -37,6 +38,15 @@ impl Git {
         command.env("GIT_CONFIG_NOSYSTEM", "1").env("GIT_ATTR_NOSYSTEM", "1");
         command
     }
+}
+
+/// Runs a write to the user's repository, which goes on to its end even if yolo is killed. Cut short,
+/// it would leave a lock or a temporary pack there. `input` must not depend on yolo either.
+pub async fn write_whole(git: &mut Command, input: impl Into<Stdio>) -> Result<()> {
+    git.stdin(input).stdout(Stdio::null()).stderr(Stdio::piped()).process_group(0);
+    let output = git.spawn().context("cannot start git")?.wait_with_output().await?;
+    ensure!(output.status.success(), "git failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+    Ok(())
 }
 
 /// Takes only a whole id, of either hash function.

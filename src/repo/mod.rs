@@ -7,6 +7,7 @@ mod diffstat;
 mod git;
 mod history;
 mod inspect;
+mod mend;
 mod patch;
 mod protect;
 mod quarantine;

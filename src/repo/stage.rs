@@ -20,7 +20,7 @@ use crate::process::Run;
 const GITLINK_MODE: u32 = 0o160000;
 
 pub struct Stage {
-    folder: PathBuf,
+    pub(super) folder: PathBuf,
 }
 
 /// What the guest's checkout lacks that the user's has.
@@ -39,11 +39,11 @@ impl Stage {
         self.folder.join("history.git")
     }
 
-    fn worktree(&self) -> PathBuf {
+    pub(super) fn worktree(&self) -> PathBuf {
         self.folder.join("worktree")
     }
 
-    fn seed(&self) -> PathBuf {
+    pub(super) fn seed(&self) -> PathBuf {
         self.folder.join("seed")
     }
 
@@ -71,7 +71,8 @@ impl Stage {
         for git_dir in [history, self.seed()] {
             seed::copy_rules(host, repo, &git_dir)?;
         }
-        Ok(fs::create_dir(self.worktree())?)
+        fs::create_dir(self.worktree())?;
+        self.note_boot()
     }
 
     pub async fn fill(&self, repo: &Repo, base: &Base) -> Result<Gaps> {
@@ -89,13 +90,13 @@ impl Stage {
         };
         write_boundary(&self.history(), &boundary)?;
 
-        // Only these two commands can see the user's objects.
+        // Only these commands can see the user's objects.
         let borrowing = || {
             let mut command = repo.git.isolated(&self.history());
             command.env("GIT_ALTERNATE_OBJECT_DIRECTORIES", alternate(&[&repo.objects]));
             command
         };
-        let (mut pack, mut checkout) = (borrowing(), borrowing());
+        let (mut pack, mut add, mut reset) = (borrowing(), borrowing(), borrowing());
         pack.args([
             "pack-objects",
             "--revs",
@@ -105,13 +106,18 @@ impl Stage {
             "--compression=1",
             "objects/pack/pack",
         ]);
-        checkout
-            .args(["worktree", "add", "--quiet", "--detach"])
-            .arg(self.worktree())
-            .arg(commit.to_string());
+        // Left to `worktree add`, the checkout would be a grandchild, which outlives a killed yolo.
+        add.args(["worktree", "add", "--quiet", "--detach", "--no-checkout"]);
+        add.arg(self.worktree()).arg(commit.to_string());
+        reset.current_dir(self.worktree()).env("GIT_DIR", ".git").env("GIT_WORK_TREE", ".");
+        reset.args(["reset", "--hard", "--quiet", "--no-recurse-submodules"]);
+        let checkout = async {
+            add.bytes().await?;
+            reset.bytes().await
+        };
         let tips = refs.iter().map(|(id, _)| format!("{id}\n")).collect::<String>();
         let pack = async { pack.feed(tips.as_bytes()).await.context("cannot copy the history") };
-        tokio::try_join!(pack, async { checkout.bytes().await.context("cannot check out the base") })?;
+        tokio::try_join!(pack, async { checkout.await.context("cannot check out the base") })?;
 
         let stage = Self::at(self.folder.clone());
         let entries = tokio::task::spawn_blocking(move || stage.finish_seed(&refs, &boundary)).await??;

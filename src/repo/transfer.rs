@@ -3,14 +3,13 @@
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 
 use anyhow::{Context, Result};
 use git2::Oid;
 use tokio::process::Command;
 
 use super::branch::DURABLE;
-use super::git::{alternate, revisions};
+use super::git::{alternate, revisions, write_whole};
 use super::{Quarantine, Repo};
 use crate::process::Run;
 
@@ -20,7 +19,10 @@ const MIN_OBJECTS_TO_KEEP_PACKED: u32 = 100;
 impl Quarantine {
     /// Writes what `commit` adds to the base into the object folder `objects`.
     pub async fn export(&self, commit: Oid, objects: &Path) -> Result<()> {
-        pack(self.git(), &self.git_dir.join("objects"), commit, self.base, objects).await.map(drop)
+        // A patch's record, or a retry's disk, needs these objects after a power cut too.
+        let mut git = self.git();
+        git.args(["-c", "core.fsync=pack,pack-metadata"]);
+        pack(git, &self.git_dir.join("objects"), commit, self.base, objects).await.map(drop)
     }
 
     pub async fn import(&self, repo: &Repo, commit: Oid) -> Result<()> {
@@ -62,12 +64,7 @@ impl Repo {
         let is_small = u32::from_be_bytes([a, b, c, d]) < MIN_OBJECTS_TO_KEEP_PACKED;
         let mut store = self.git();
         store.args(DURABLE).args(if is_small { ["unpack-objects", "-q"] } else { ["index-pack", "--stdin"] });
-        store
-            .stdin(File::open(pack)?)
-            .stdout(Stdio::null())
-            .finish()
-            .await
-            .context("cannot import the result")
+        write_whole(&mut store, File::open(pack)?).await.context("cannot import the result")
     }
 }
 

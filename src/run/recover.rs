@@ -80,6 +80,8 @@ pub async fn recover(
     let subjects = SetOnce::new_with(Some(repo.subjects(repo.resolve("HEAD").await?, STYLE_SAMPLE).await?));
     let [commit, fork] = [record.start, record.report.base].map(|id| id.map(Oid::from));
     let base = Base { commit, fork, is_head: false, branch: None };
+    reporter.waiting("checking the base");
+    interrupts.cancel(folder.stage().mend(host, &repo, &base, &record.author)).await?;
     let image = interrupts.cancel(BaseImage::ensure(host, settings.debian_mirror.as_ref(), reporter)).await?;
     let ground = Ground { repo, base, vmms: Candidates::find(host, settings.vmm).await?, settings };
     let mut saved = record.report.attempts.iter().map(|_| Saved::default()).collect::<Vec<_>>();

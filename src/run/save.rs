@@ -83,15 +83,17 @@ impl Saver<'_> {
             }
         };
 
-        // In this order, a full disk has room for the record again.
-        let removed =
-            if disk_kept { Ok(()) } else { fs::remove_file(self.bay().scratch_disk()).map_err(Into::into) };
         let failures = saved.problems.iter().map(|problem| problem.message.as_str()).collect::<Vec<_>>();
         let written = site.update(index, |attempt| {
             (attempt.status, attempt.exit_code, attempt.answer) = (status, ending.exit_code, ending.answer);
             (attempt.left_out, attempt.disk_kept) = (left_out, disk_kept);
             attempt.error = (!failures.is_empty()).then(|| failures.join("\n"));
         });
+        // The disk goes last, so that a kill leaves no record that points at a missing one. On a full
+        // host disk, though, only its removal makes room for the record.
+        let removed =
+            if disk_kept { Ok(()) } else { fs::remove_file(self.bay().scratch_disk()).map_err(Into::into) };
+        let written = written.or_else(|_| site.update(index, |_| ()));
         saved
             .problems
             .extend([removed, written].iter().filter_map(|result| result.as_ref().err()).map(Problem::of));
@@ -178,22 +180,36 @@ impl Saver<'_> {
         let inspection = quarantine.inspect(commit, judge(&record, &quarantine, commit).await?).await?;
         let (tree, start) =
             (quarantine.tree(commit)?, base.commit.map(|start| quarantine.tree(start)).transpose()?);
-        let (mut branch, mut patch) = (None, None);
+        let (mut branch, mut patch, mut delivered) = (None, None, commit);
         if self.as_patch {
             quarantine.write_patch(commit, &site.folder.patch(index)).await?;
             quarantine.export(commit, &site.folder.objects(index)).await?;
             patch = Some(site.folder.patch(index).display().to_string());
         } else {
             quarantine.import(&site.ground.repo, commit).await?;
-            branch = Some(self.point_branch_at(commit).await?);
+            let (name, tip) = match self.branch_made_before(commit, ending).await? {
+                Some(made) => made,
+                None => (self.point_branch_at(commit).await?, commit),
+            };
+            (branch, delivered) = (Some(name), tip);
         }
         let attempt = &mut site.record.borrow_mut().report.attempts[index];
         (attempt.commit, attempt.tree, attempt.changed) =
-            (Some(Id(commit)), Some(Id(tree)), Some(tree) != start);
+            (Some(Id(delivered)), Some(Id(tree)), Some(tree) != start);
         (attempt.branch, attempt.patch, attempt.check) = (branch, patch, None);
         (attempt.stat, attempt.inspection) = (stat(&changes), inspection);
         (saved.changes, saved.result) = (changes, Some((quarantine, commit)));
         Ok(left_out)
+    }
+
+    /// A yolo that was killed just after it made the branch did not record that.
+    async fn branch_made_before(&self, commit: Oid, ending: &Ending) -> Result<Option<(String, Oid)>> {
+        if ending.status != Status::Recovered {
+            return Ok(None);
+        }
+        let attempt = self.site.attempt(self.index).clone();
+        let name = attempt.branch.unwrap_or(attempt.planned_branch);
+        Ok(self.site.ground.repo.tip_like(&name, commit).await?.map(|tip| (name, tip)))
     }
 
     async fn point_branch_at(&self, commit: Oid) -> Result<String> {

@@ -191,10 +191,13 @@ impl RunFolder {
     /// Replaces the record in one step, so that a crash leaves the old one or the new.
     pub fn write(&self, record: &Record) -> Result<()> {
         let write = || -> Result<()> {
-            let mut file = tempfile::NamedTempFile::new_in(&self.path)?;
+            // Under one name, so that the next write replaces what a kill left.
+            let next = self.path.join("record.next");
+            let mut file = File::create(&next)?;
             file.write_all((serde_json::to_string_pretty(record)? + "\n").as_bytes())?;
-            file.as_file().sync_all()?;
-            Ok(file.persist(self.path.join(RECORD)).map(drop)?)
+            file.sync_all()?;
+            fs::rename(next, self.path.join(RECORD))?;
+            Ok(File::open(&self.path)?.sync_all()?)
         };
         write().with_context(|| format!("cannot write the record in {}", self.path.display()))
     }

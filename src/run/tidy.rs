@@ -46,8 +46,9 @@ impl Removal {
         });
         let claims = Claims::new(host, &leaving);
         let mut removals = Vec::<Self>::new();
-        for found in leaving {
-            drop(found.files.lock().await?);
+        for mut found in leaving {
+            // It may have begun its work, and been killed, since it was listed.
+            found.record = found.files.lock().await?.read()?;
             let path = found.record.repository.to_path();
             let known = removals
                 .iter()
