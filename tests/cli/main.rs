@@ -10,6 +10,7 @@ mod download;
 mod endings;
 mod follow_ups;
 mod gateway;
+mod kills;
 mod looking;
 mod machine;
 mod promises;

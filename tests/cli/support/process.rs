@@ -90,6 +90,11 @@ impl Running {
         self.child.id()
     }
 
+    /// Its standard error so far.
+    pub fn said(&self) -> String {
+        self.stderr.text()
+    }
+
     pub fn has_ended(&self) -> bool {
         self.stdout.reader.is_finished() && self.stderr.reader.is_finished()
     }
@@ -125,7 +130,10 @@ impl Running {
         assert!(ended, "it never ended:\n{}", self.stderr.text());
         let status = self.child.wait().unwrap();
         let status = status.code().or(status.signal().map(|signal| -signal)).unwrap();
-        Finished { status, stdout: self.stdout.text(), stderr: self.stderr.text() }
+        let is_utf8 = [&self.stdout, &self.stderr]
+            .iter()
+            .all(|each| str::from_utf8(&each.bytes.lock().unwrap()).is_ok());
+        Finished { status, stdout: self.stdout.text(), stderr: self.stderr.text(), is_utf8 }
     }
 }
 
@@ -142,6 +150,8 @@ pub struct Finished {
     pub status: i32,
     pub stdout: String,
     pub stderr: String,
+    /// Whether both were, before they became strings.
+    pub is_utf8: bool,
 }
 
 impl Finished {
