@@ -23,7 +23,7 @@ pub async fn send(collect: &Collect, link: &Opener) -> Result<Collected> {
     let _ = rustix::fs::syncfs(File::open(SCRATCH)?);
 
     let git = fresh_git_dir(collect.keep)?;
-    let left_out = stage_workspace(&git, collect.base.as_deref()).await?;
+    let left_out = stage_workspace(&git, collect.base.as_deref(), &collect.without).await?;
     let (tree, head, asides) = tokio::join!(git.line(&["write-tree"]), parent(collect), asides(collect));
     let tree = tree?;
     let mut commit_tree = vec!["commit-tree", "-m", "workspace", &tree];
@@ -32,7 +32,10 @@ pub async fn send(collect: &Collect, link: &Opener) -> Result<Collected> {
 
     let known = collect.base.iter().map(|base| format!("^{base}\n")).collect::<String>();
     let wanted = asides.iter().chain([&commit]).map(|id| format!("{id}\n")).collect::<String>();
-    let arguments = ["pack-objects", "--revs", "--stdout", "--window=0", "--delta-base-offset", "--quiet"];
+    let mut arguments =
+        vec!["pack-objects", "--revs", "--stdout", "--window=0", "--delta-base-offset", "--quiet"];
+    // A delta in the command's own packs may be why the host refused its commits.
+    arguments.extend((collect.keep != Keep::Commits).then_some("--no-reuse-delta"));
     let mut packer = git.spawn(&arguments, (wanted + &known).as_bytes())?;
     let mut pack = BufReader::with_capacity(64 << 10, packer.stdout.take().expect("it is piped"));
     let sent = tokio::io::copy_buf(&mut pack, &mut stream).await;

@@ -16,15 +16,20 @@ const GITLINK_MODE: &[u8] = b"160000";
 /// Past this, the paths that remain count as left out.
 const MAX_FAILED_BATCHES: usize = 200;
 
-/// Returns the changed paths that git cannot store.
-pub async fn stage_workspace(git: &Git, base: Option<&str>) -> Result<Vec<Vec<u8>>> {
+/// Returns the changed paths that git cannot store. What is at or below `without` stays as in the base.
+pub async fn stage_workspace(git: &Git, base: Option<&str>, without: &[String]) -> Result<Vec<Vec<u8>>> {
+    for path in without {
+        let path = format!(":(literal){path}");
+        git.run(&["reset", "--quiet", "--no-refresh", base.unwrap_or("HEAD"), "--", &path], b"").await?;
+    }
+    let excluded = without.iter().map(|path| format!(":(exclude,literal){path}")).collect::<Vec<_>>();
+    let scope = excluded.iter().map(String::as_str).collect::<Vec<_>>();
     let mut left_out = Vec::new();
     // Opening one nested repository can reveal another.
     let mut seen = HashSet::new();
     loop {
-        let listing = git
-            .run(&["ls-files", "-zv", "--stage", "--others", "--killed", "--exclude-standard"], b"")
-            .await?;
+        let list = ["ls-files", "-zv", "--stage", "--others", "--killed", "--exclude-standard"];
+        let listing = git.run(&[&list, &scope[..]].concat(), b"").await?;
         let mut edits = Vec::new();
         for line in records(&listing) {
             match Obstacle::of(line)? {
@@ -46,15 +51,15 @@ pub async fn stage_workspace(git: &Git, base: Option<&str>) -> Result<Vec<Vec<u8
         git.run(&["update-index", "--add", "--replace", "-z", "--index-info"], &edits).await?;
     }
 
-    if git.run(&["add", "--all", "--ignore-errors"], b"").await.is_err() {
-        left_out.extend(add_what_git_takes(git).await?);
+    if git.run(&[&["add", "--all", "--ignore-errors"], &scope[..]].concat(), b"").await.is_err() {
+        left_out.extend(add_what_git_takes(git, &scope).await?);
     }
     Ok(left_out)
 }
 
 /// One path can make git store none, so this halves the list until it has found each such path.
-async fn add_what_git_takes(git: &Git) -> Result<Vec<Vec<u8>>> {
-    let unstaged = ["ls-files", "-z", "--modified", "--others", "--exclude-standard"];
+async fn add_what_git_takes(git: &Git, scope: &[&str]) -> Result<Vec<Vec<u8>>> {
+    let unstaged = [&["ls-files", "-z", "--modified", "--others", "--exclude-standard"], scope].concat();
     let listing = git.run(&unstaged, b"").await?;
     let paths = records(&listing).collect::<Vec<_>>();
     let (mut batches, mut failures) = (vec![&paths[..]], 0);

@@ -80,6 +80,8 @@ pub struct Collect {
     /// The commit whose objects the host already has.
     pub base: Option<String>,
     pub keep: Keep,
+    /// Files and folders to send as the base has them.
+    pub without: Vec<String>,
 }
 
 /// How much to take from the command's git directory, which it may have damaged.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use tokio::process::Command;
 
-use super::git::fields;
+use super::git::{STREAMING, fields};
 use super::{Change, Quarantine, Repo, Work};
 use crate::process::Run;
 
@@ -21,8 +21,7 @@ impl Quarantine {
     /// Empty when the workspace ended as the fork is.
     pub async fn changes(&self, work: &Work) -> Result<Vec<FileChange>> {
         let mut diff = self.git();
-        diff.args(["-c", "core.bigFileThreshold=8m", "diff-tree", "-r", "--find-renames"])
-            .args(FileChange::OPTIONS);
+        diff.args(STREAMING).args(["diff-tree", "-r", "--find-renames"]).args(FileChange::OPTIONS);
         diff.args([self.fork_tree()?, work.tree].map(|tree| tree.to_string()));
         FileChange::list(diff).await
     }

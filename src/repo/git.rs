@@ -14,6 +14,9 @@ use crate::host::Host;
 /// No hook and no file monitor runs for yolo.
 const INERT: [&str; 4] = ["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"];
 
+/// Git then streams a larger file instead of holding it in memory, and counts no lines in it.
+pub const STREAMING: [&str; 2] = ["-c", "core.bigFileThreshold=8m"];
+
 #[derive(Clone)]
 pub struct Git {
     program: PathBuf,

@@ -122,6 +122,8 @@ impl Repo {
         };
         let mut diff = self.git();
         diff.env("GIT_ALTERNATE_OBJECT_DIRECTORIES", alternate(borrowed));
+        // A larger file counts as binary, so it is read only for a patch that must hold it.
+        diff.args(["-c", "core.bigFileThreshold=64m"]);
         diff.args(["diff-tree", "-r", "--find-renames", "--no-ext-diff", "--no-textconv"]);
         diff.args(options).args([from, change.commit.to_string()]).arg("--");
         Ok(diff)

@@ -4,10 +4,13 @@ mod apply;
 mod base;
 mod branch;
 mod diffstat;
+mod extent;
 mod git;
 mod history;
 mod inspect;
+mod limits;
 mod mend;
+mod pack;
 mod patch;
 mod protect;
 mod quarantine;
@@ -15,6 +18,8 @@ mod remote;
 mod replay;
 mod seed;
 mod stage;
+#[cfg(test)]
+mod tests;
 mod transfer;
 
 use std::ffi::OsStr;
@@ -32,8 +37,9 @@ pub use self::git::{Git, parse_id};
 #[cfg(test)]
 pub use self::inspect::Flag;
 pub use self::inspect::{FlagKind, Inspection, Judge, holds_secret};
+pub use self::limits::Limit;
 pub use self::protect::Protection;
-pub use self::quarantine::{Quarantine, Work};
+pub use self::quarantine::{Parcel, Quarantine, Work};
 pub use self::remote::Remote;
 pub use self::replay::Change;
 pub use self::stage::{Gaps, Stage};

@@ -7,22 +7,25 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use anyhow::{Context, Result, ensure};
-use git2::{ObjectType, Oid, Repository, Signature};
+use anyhow::{Context, Result};
+use bytesize::ByteSize;
+use git2::{Oid, Repository, Signature};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::process::Command;
+use tokio::task::spawn_blocking;
 use yolo_protocol::message::Collected;
 
+use super::extent::Extent;
+use super::git::STREAMING;
 use super::inspect::inspect_in;
-use super::{Base, Change, Git, Identity, Inspection, Judge, Repo, Stage, parse_id, seed};
-use crate::process::Run;
+use super::limits::{self, Limit};
+use super::{Base, Change, Git, Identity, Inspection, Judge, Repo, Stage, pack, parse_id, seed};
+use crate::process::{Failed, Run};
 
-/// A few bytes of pack can claim an object of any size.
+/// Only a patch needs a whole file in memory.
 const MAX_ALLOCATION: &str = "2g";
-/// A few objects can describe a tree of billions of files.
-const MAX_NEW_PATHS: usize = 2_000_000;
-const MAX_ASIDES: usize = 100;
-/// Git refuses to read a deeper tree.
-const MAX_TREE_DEPTH: usize = 2048;
+/// A larger file is not searched for conflict markers.
+const MAX_MERGED_BYTES: usize = 64 << 20;
 
 pub struct Quarantine {
     git: Git,
@@ -32,6 +35,15 @@ pub struct Quarantine {
     pub(super) base: Option<Oid>,
     /// What the result is measured against.
     pub(super) fork: Option<Oid>,
+}
+
+/// What a guest sent.
+pub struct Parcel {
+    pub pack: PathBuf,
+    /// The commits that it says are in the pack.
+    pub sent: Collected,
+    /// The size of its disk, which bounds honest work.
+    pub disk: ByteSize,
 }
 
 /// A workspace that has passed the checks.
@@ -44,14 +56,13 @@ pub struct Work {
 }
 
 impl Quarantine {
-    /// Checks `pack`, and the commits that the guest says are in it, in a new repository at `git_dir`.
+    /// Checks a parcel in a new repository at `git_dir`. An error has a [`Limit`] in it if that is the cause.
     pub async fn admit(
         repo: &Repo,
         stage: &Stage,
         git_dir: PathBuf,
         base: &Base,
-        pack: &Path,
-        sent: &Collected,
+        parcel: Parcel,
     ) -> Result<(Self, Work)> {
         seed::init(&git_dir, &repo.object_format, "refs/heads/none", b"bare = true\nfsync = none\n")?;
         // Through a link, because libgit2 cannot read an alternate whose path needs quoting.
@@ -69,18 +80,31 @@ impl Quarantine {
             fork: base.fork,
         };
         quarantine.excuse_base()?;
-        let check = async {
-            let mut index = quarantine.git();
-            index
-                .args(["index-pack", "--strict=skiplist=excused", "--stdin"])
-                .stdin(File::open(pack)?)
-                .stdout(Stdio::null())
-                .finish()
-                .await?;
-            quarantine.examine(sent)
+        quarantine.check(parcel).await.context("the guest's pack was refused")
+    }
+
+    /// The long steps have threads of their own, so that an interrupt is still heard.
+    async fn check(self, Parcel { pack, sent, disk }: Parcel) -> Result<(Self, Work)> {
+        let (file, inflation) = (File::open(&pack)?, limits::inflation(disk));
+        spawn_blocking(move || pack::measure(file, inflation)).await??;
+        self.index(&pack).await?;
+        spawn_blocking(move || self.examine(&sent, inflation).map(|work| (self, work))).await?
+    }
+
+    /// Git keeps a note of every id that a tree names, present or not, which no size in the pack bounds.
+    async fn index(&self, pack: &Path) -> Result<()> {
+        let mut index = self.git();
+        index.args(STREAMING).args(["index-pack", "--strict=skiplist=excused", "--threads=1", "--stdin"]);
+        let most = Some(limits::CHECK_MEMORY.most.min(getrlimit(Resource::Data).current.unwrap_or(u64::MAX)));
+        // SAFETY: the closure makes one system call, as the time between fork and exec demands.
+        unsafe {
+            index.pre_exec(move || Ok(setrlimit(Resource::Data, Rlimit { current: most, maximum: most })?))
         };
-        let work = check.await.context("the guest's pack was refused")?;
-        Ok((quarantine, work))
+        let indexed = index.stdin(File::open(pack)?).stdout(Stdio::null()).finish().await;
+        indexed.map_err(|error| match error.downcast_ref::<Failed>() {
+            Some(failed) if failed.complaint.contains("fatal: Out of memory") => limits::CHECK_MEMORY.into(),
+            _ => error,
+        })
     }
 
     pub(super) fn git(&self) -> Command {
@@ -99,7 +123,7 @@ impl Quarantine {
         )?)
     }
 
-    fn examine(&self, sent: &Collected) -> Result<Work> {
+    fn examine(&self, sent: &Collected, inflation: Limit) -> Result<Work> {
         let commit = self.objects.find_commit(parse_id(&sent.commit)?)?;
         let descends =
             |head: Oid| self.base.map_or(Ok(true), |base| self.objects.graph_descendant_of(head, base));
@@ -108,51 +132,29 @@ impl Quarantine {
             _ => self.base,
         };
 
-        let mut budget = MAX_NEW_PATHS;
-        self.count_new_paths(parent, commit.tree_id(), &mut budget)?;
+        let mut extent = Extent::new(&self.objects, inflation)?;
+        extent.add(parent, commit.tree_id())?;
         let mut commits = self.objects.revwalk()?;
         parent.iter().try_for_each(|&parent| commits.push(parent))?;
         self.base.iter().try_for_each(|&base| commits.hide(base))?;
         for own in commits {
             let own = self.objects.find_commit(own?)?;
-            self.count_new_paths(own.parent_ids().next(), own.tree_id(), &mut budget)?;
+            extent.add(own.parent_ids().next(), own.tree_id())?;
         }
-        ensure!(sent.asides.len() <= MAX_ASIDES, "it has over {MAX_ASIDES} stashes and branches");
+        limits::ASIDES.check(sent.asides.len() as u64)?;
         let mut seen = vec![commit.tree_id(), self.tree_or_empty(self.base)?];
         let mut asides = Vec::new();
         for aside in &sent.asides {
             let aside = self.objects.find_commit(parse_id(aside)?)?;
             let untracked = aside.parents().nth(2).map(|commit| commit.tree_id());
             if !seen.contains(&aside.tree_id()) || untracked.is_some() {
-                self.count_new_paths(self.base, aside.tree_id(), &mut budget)?;
-                untracked.map(|tree| self.count_new_paths(None, tree, &mut budget)).transpose()?;
+                extent.add(self.base, aside.tree_id())?;
+                untracked.map(|tree| extent.add(None, tree)).transpose()?;
                 seen.push(aside.tree_id());
                 asides.push(aside.id());
             }
         }
         Ok(Work { tree: commit.tree_id(), parent, asides })
-    }
-
-    fn count_new_paths(&self, parent: Option<Oid>, tree: Oid, budget: &mut usize) -> Result<()> {
-        let mut pending = vec![(self.tree_of(parent)?, tree, 1)];
-        while let Some((old, new, depth)) = pending.pop() {
-            ensure!(depth <= MAX_TREE_DEPTH, "it nests folders more than {MAX_TREE_DEPTH} deep");
-            let old = old.map(|old| self.objects.find_tree(old)).transpose()?;
-            for entry in &self.objects.find_tree(new)? {
-                let before = old.as_ref().and_then(|old| old.get_name_bytes(entry.name_bytes()));
-                if before.as_ref().is_some_and(|before| before.id() == entry.id()) {
-                    continue;
-                }
-                *budget = budget
-                    .checked_sub(1)
-                    .with_context(|| format!("it changes more than {MAX_NEW_PATHS} paths"))?;
-                if entry.kind() == Some(ObjectType::Tree) {
-                    let before = before.filter(|before| before.kind() == entry.kind());
-                    pending.push((before.map(|before| before.id()), entry.id(), depth + 1));
-                }
-            }
-        }
-        Ok(())
     }
 
     fn tree_of(&self, commit: Option<Oid>) -> Result<Option<Oid>> {
@@ -200,8 +202,9 @@ impl Quarantine {
     pub fn with_markers<'a>(&self, commit: Oid, paths: &'a [Vec<u8>]) -> Result<Vec<&'a Vec<u8>>> {
         let tree = self.objects.find_commit(commit)?.tree()?;
         let has_marker = |path: &[u8]| {
-            let blob =
-                self.objects.find_blob(tree.get_path(OsStr::from_bytes(path).as_ref()).ok()?.id()).ok()?;
+            let id = tree.get_path(OsStr::from_bytes(path).as_ref()).ok()?.id();
+            self.objects.odb().ok()?.read_header(id).ok().filter(|(size, _)| *size <= MAX_MERGED_BYTES)?;
+            let blob = self.objects.find_blob(id).ok()?;
             Some(blob.content().split(|&byte| byte == b'\n').any(|line| line.starts_with(b"<<<<<<< ")))
         };
         Ok(paths.iter().filter(|path| has_marker(path) == Some(true)).collect())

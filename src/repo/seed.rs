@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use yolo_protocol::layout::{SHARE, UID, share};
 
 use super::git::quoted;
-use super::{Identity, Repo};
+use super::{Identity, Repo, limits};
 use crate::host::Host;
 
 /// The setting that names each of the user's global rule files, and the file's default name.
@@ -32,8 +32,10 @@ pub fn init(git_dir: &Path, object_format: &str, head: &str, settings: &[u8]) ->
 pub fn init_for_guest(seed: &Path, repo: &Repo, branch: &str, identity: &Identity) -> Result<()> {
     let converts_lines =
         repo.setting("core.autocrlf").is_some_and(|value| git2::Config::parse_bool(value).unwrap_or(true));
+    // With that threshold, a repack in the guest makes no delta that the host would refuse.
     let mut settings = format!(
-        "bare = false\nfsync = all\nautocrlf = {}\n{}[gc]\nauto = 0\n[user]\n",
+        "bare = false\nfsync = all\nbigfilethreshold = {}\nautocrlf = {}\n{}[gc]\nauto = 0\n[user]\n",
+        limits::DELTA_SIZE.most,
         if converts_lines { "input" } else { "false" },
         rule_settings(&format!("{SHARE}/{}", share::SEED)),
     )

@@ -9,7 +9,7 @@ use git2::Oid;
 use tokio::process::Command;
 
 use super::branch::DURABLE;
-use super::git::{alternate, revisions, write_whole};
+use super::git::{STREAMING, alternate, revisions, write_whole};
 use super::{Quarantine, Repo};
 use crate::process::Run;
 
@@ -63,7 +63,11 @@ impl Repo {
         let [.., a, b, c, d] = header;
         let is_small = u32::from_be_bytes([a, b, c, d]) < MIN_OBJECTS_TO_KEEP_PACKED;
         let mut store = self.git();
-        store.args(DURABLE).args(if is_small { ["unpack-objects", "-q"] } else { ["index-pack", "--stdin"] });
+        store.args(DURABLE).args(STREAMING).args(if is_small {
+            ["unpack-objects", "-q"]
+        } else {
+            ["index-pack", "--stdin"]
+        });
         write_whole(&mut store, File::open(pack)?).await.context("cannot import the result")
     }
 }
@@ -79,7 +83,7 @@ async fn pack(
     // Git would build the pack among the source's objects, and cannot move it to another file system.
     git.env("GIT_ALTERNATE_OBJECT_DIRECTORIES", alternate(&[source]));
     git.env("GIT_OBJECT_DIRECTORY", objects);
-    git.args(["pack-objects", "--revs", "--quiet", "--window=0", "--delta-base-offset"]);
+    git.args(STREAMING).args(["pack-objects", "--revs", "--quiet", "--window=0", "--delta-base-offset"]);
     let name = git.arg(objects.join("pack/pack")).feed(revisions(commit, known).as_bytes()).await?;
     Ok(objects.join(format!("pack/pack-{}.pack", String::from_utf8(name)?.trim())))
 }

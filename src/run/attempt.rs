@@ -198,7 +198,8 @@ impl Attempter<'_> {
         let used = ending.usage.zip(agent).map(|(reported, agent)| agent.used_since(reported, before));
         let as_patch = matches!(plan.delivery, Delivery::Patch);
         let branch = plan.inheritance.branch.clone().filter(|_| plan.attempts == 1);
-        *saved = Saver { site, index, reporter, agent, as_patch, branch }.save(guest, ending).await;
+        *saved =
+            Saver { site, index, reporter, agent, as_patch, branch, without: &[] }.save(guest, ending).await;
         let counted = site.update(index, |attempt| {
             attempt.usage = used.map(|used| used.plus(attempt.usage.unwrap_or_default())).or(attempt.usage);
             attempt.conversation = saved.has_conversation.then(|| before.plus(used.unwrap_or_default()));

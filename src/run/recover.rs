@@ -56,6 +56,7 @@ pub async fn recover(
     name: Option<&str>,
     here: Option<Repo>,
     settings: Settings,
+    without: &[String],
 ) -> Result<Outcome> {
     let Context { host, reporter, interrupts } = context;
     let found = choose(host, name, here.as_ref())?;
@@ -80,7 +81,7 @@ pub async fn recover(
     let subjects = SetOnce::new_with(Some(repo.subjects(repo.resolve("HEAD").await?, STYLE_SAMPLE).await?));
     let [commit, fork] = [record.start, record.report.base].map(|id| id.map(Oid::from));
     let base = Base { commit, fork, is_head: false, branch: None };
-    reporter.waiting("checking the base");
+    reporter.waiting("preparing the base");
     interrupts.cancel(folder.stage().mend(host, &repo, &base, &record.author)).await?;
     let image = interrupts.cancel(BaseImage::ensure(host, settings.debian_mirror.as_ref(), reporter)).await?;
     let ground = Ground { repo, base, vmms: Candidates::find(host, settings.vmm).await?, settings };
@@ -102,9 +103,10 @@ pub async fn recover(
             answer: site.attempt(index).answer.clone(),
             ..Ending::default()
         };
-        saved[index] = Saver { site: &site, index, reporter, agent: None, as_patch: false, branch: None }
-            .save(guest, ending)
-            .await;
+        saved[index] =
+            Saver { site: &site, index, reporter, agent: None, as_patch: false, branch: None, without }
+                .save(guest, ending)
+                .await;
     }
     Ok(super::conclude(site, saved))
 }

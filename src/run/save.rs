@@ -15,7 +15,7 @@ use super::wording::{Story, commit_message};
 use crate::agent::Agent;
 use crate::error::Problem;
 use crate::event::Reporter;
-use crate::repo::{FileChange, Judge, Protection, Quarantine, Work};
+use crate::repo::{FileChange, Judge, Limit, Parcel, Protection, Quarantine, Work};
 use crate::text::{count, names, shell_word};
 use crate::vm::Guest;
 
@@ -29,6 +29,8 @@ pub struct Saver<'a> {
     pub as_patch: bool,
     /// The branch that the result goes on top of, and its tip.
     pub branch: Option<(String, Oid)>,
+    /// The paths whose changes the user gives up.
+    pub without: &'a [String],
 }
 
 /// How an attempt stands after one VM.
@@ -61,6 +63,7 @@ impl Saver<'_> {
             };
             let collected = match collected {
                 Ok(collected) => collected,
+                Err(error) if error.is::<Limit>() => return Err(error),
                 Err(error) => return Err(guest.explain(error).await),
             };
             saved.has_conversation = self.keep_conversation(&mut guest).await.is_some();
@@ -74,11 +77,7 @@ impl Saver<'_> {
                 (Status::Error, left_out, true)
             }
             Err(error) => {
-                let hint = format!(
-                    "the work is kept on its disk; get it with: yolo recover {}",
-                    site.attempt(index).id
-                );
-                saved.problems.push(Problem::failure(format!("{error:#}"), hint));
+                saved.problems.push(self.unsaved(&error));
                 (Status::Error, Vec::new(), true)
             }
         };
@@ -140,14 +139,15 @@ impl Saver<'_> {
         fs::create_dir(&incoming)?;
         let (pack, git_dir) = (incoming.join("pack"), incoming.join("quarantine.git"));
         // An honest pack is compressed, so it is smaller than the disk that its files fill.
-        let limit = ByteSize(fs::metadata(self.bay().scratch_disk())?.len());
-        let request = Collect { base: ground.base.commit.map(|id| id.to_string()), keep };
-        let sent = guest.collect(request, &pack, limit).await?;
-        let stage = self.site.folder.stage();
+        let disk = ByteSize(fs::metadata(self.bay().scratch_disk())?.len());
+        let base = ground.base.commit.map(|id| id.to_string());
+        let sent = guest.collect(Collect { base, keep, without: self.without.into() }, &pack, disk).await?;
+        let (stage, left_out) = (self.site.folder.stage(), sent.left_out.clone());
+        let parcel = Parcel { pack: pack.clone(), sent, disk };
         let (quarantine, work) =
-            Quarantine::admit(&ground.repo, &stage, git_dir, &ground.base, &pack, &sent).await?;
+            Quarantine::admit(&ground.repo, &stage, git_dir, &ground.base, parcel).await?;
         fs::remove_file(pack)?;
-        Ok(Collected { quarantine, work, left_out: sent.left_out })
+        Ok(Collected { quarantine, work, left_out })
     }
 
     /// Without it, a follow-up starts a new conversation, so a failure here costs no work.
@@ -246,6 +246,20 @@ impl Saver<'_> {
         }
         self.site.record.borrow_mut().report.attempts[self.index].asides.extend(files);
         Ok(())
+    }
+
+    fn unsaved(&self, error: &anyhow::Error) -> Problem {
+        let id = &self.site.attempt(self.index).id;
+        let hint = if error.is::<Limit>() {
+            let disk = shell_word(&self.bay().scratch_disk().to_string_lossy());
+            format!(
+                "the work is kept under /workspace in the ext4 image {disk}\n\
+                 give up what is too large, and get the rest, with: yolo recover {id} --without PATH"
+            )
+        } else {
+            format!("the work is kept on its disk; get it with: yolo recover {id}")
+        };
+        Problem::failure(format!("{error:#}"), hint)
     }
 
     fn left_out(&self, paths: &[String]) -> Problem {

@@ -11,6 +11,7 @@ mod endings;
 mod follow_ups;
 mod gateway;
 mod kills;
+mod limits;
 mod looking;
 mod machine;
 mod promises;

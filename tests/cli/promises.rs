@@ -92,7 +92,7 @@ fn a_tree_that_writes_into_dot_git_is_refused() {
 fn a_tree_of_a_billion_files_is_refused() {
     let lie = r#"*write-tree*) tree=$($git write-tree); for level in 1 2 3 4 5; do
         tree=$(seq -f "40000 tree $tree	%g" 64 | $git mktree); done; echo $tree"#;
-    assert_refused(&Sandbox::new(), lie, "changes more than 2000000 paths");
+    assert_refused(&Sandbox::new(), lie, "over the limit on changed paths (2000000)");
 }
 
 #[test]
