@@ -5,9 +5,16 @@ use std::fmt::Write;
 use vte::{Params, Parser, Perform};
 
 /// Filters a stream, whose sequences and characters may be split anywhere.
-#[derive(Default)]
 pub struct Filter {
     parser: Parser,
+}
+
+impl Default for Filter {
+    fn default() -> Self {
+        // This constructor exists only without vte's `std` feature, with which an endless sequence would
+        // take endless memory.
+        Self { parser: Parser::new_with_size() }
+    }
 }
 
 impl Filter {
@@ -15,6 +22,31 @@ impl Filter {
         let mut kept = Kept { text: String::with_capacity(bytes.len()), colour: true };
         self.parser.advance(&mut kept, bytes);
         kept.text
+    }
+}
+
+/// Finds, in a stream that may be split anywhere, any sequence that is not colour.
+#[derive(Default)]
+pub struct Detector {
+    filter: Filter,
+    /// Escape characters that the filter has not given back, as it does those of colour.
+    escapes: usize,
+    has_c1: bool,
+    previous: u8,
+}
+
+impl Detector {
+    pub fn push(&mut self, bytes: &[u8]) {
+        for &byte in bytes {
+            self.escapes += usize::from(byte == 0x1b);
+            self.has_c1 |= self.previous == 0xc2 && (0x80..0xa0).contains(&byte);
+            self.previous = byte;
+        }
+        self.escapes -= self.filter.push(bytes).matches('\x1b').count();
+    }
+
+    pub fn has_found(&self) -> bool {
+        self.escapes > 0 || self.has_c1
     }
 }
 
@@ -166,6 +198,29 @@ mod tests {
                 shown.chars().all(|c| !c.is_control() || "\x1b\n".contains(c)),
                 "{noise:?} gave {shown:?}"
             );
+        }
+    }
+
+    #[test]
+    fn an_endless_sequence_is_dropped_as_it_comes() {
+        for start in ["\x1b]52;c;", "\x1bP$q", "\x1b_", "\x1b^", "\x1bX", "\x1b["] {
+            let mut filter = Filter::default();
+            assert_eq!(filter.push(start.as_bytes()), "");
+            assert!((0..64).all(|_| filter.push(&[b'1'; 64 << 10]).is_empty()), "{start:?}");
+            assert_eq!(filter.push(b"\x1b\\after"), "after");
+        }
+    }
+
+    #[test]
+    fn only_sequences_other_than_colour_are_detected() {
+        let holds = |text: &str| {
+            let mut detector = Detector::default();
+            text.bytes().for_each(|byte| detector.push(&[byte]));
+            detector.has_found()
+        };
+        assert!(!holds("\x1b[1;31mred\x1b[m Û\r\n\x0c"));
+        for text in ["\x1b]0;title\x07", "\x1b]52;unended", "\x1b[6n", "\x1b_x\x1b[m", "\u{9b}6n", "\x1bZ"] {
+            assert!(holds(text), "{text:?}");
         }
     }
 

@@ -1,4 +1,4 @@
-//! Results, on standard output. A reader that has gone is no error.
+//! Results, on standard output. All but a patch is filtered here. A reader that has gone is no error.
 
 use std::io::{self, IsTerminal, Write};
 use std::process::{Child, Command, Stdio};
@@ -10,6 +10,7 @@ use serde::Serialize;
 use crate::error::Problem;
 use crate::host::Host;
 use crate::repo::Repo;
+use crate::text::{Filter, plain};
 
 /// How a command that looks at runs shows what it finds.
 #[derive(clap::Args)]
@@ -28,6 +29,10 @@ pub struct Format {
 }
 
 pub fn line(text: &str) -> Result<()> {
+    exact_line(&plain(text))
+}
+
+fn exact_line(text: &str) -> Result<()> {
     unless_reader_left(writeln!(io::stdout(), "{text}").map_err(Into::into))
 }
 
@@ -37,7 +42,9 @@ pub fn json(value: &impl Serialize) -> Result<()> {
         Some((at, last)) if last.is_control() => format!("{}\\u{:04x}", &piece[..at], u32::from(last)),
         _ => piece.into(),
     };
-    line(&serde_json::to_string(value)?.split_inclusive(char::is_control).map(escape).collect::<String>())
+    exact_line(
+        &serde_json::to_string(value)?.split_inclusive(char::is_control).map(escape).collect::<String>(),
+    )
 }
 
 fn unless_reader_left(result: Result<()>) -> Result<()> {
@@ -76,7 +83,7 @@ impl Format {
         if !self.has_colour() {
             out = Box::new(anstream::StripStream::new(out));
         }
-        let mut out = io::BufWriter::new(out);
+        let mut out = io::BufWriter::new(Filtered(Filter::default(), out));
         let filled = fill(&mut out).await.and_then(|()| Ok(out.flush()?));
         drop(out);
         let status = pager.map(|mut pager| pager.wait()).transpose()?;
@@ -93,6 +100,18 @@ impl Format {
 
     pub async fn print(&self, host: &Host, repo: Option<&Repo>, text: &str) -> Result<u8> {
         self.page(host, repo, async |out| Ok(out.write_all(text.as_bytes())?)).await
+    }
+}
+
+struct Filtered<W>(Filter, W);
+
+impl<W: Write> Write for Filtered<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.1.write_all(self.0.push(bytes).as_bytes()).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.1.flush()
     }
 }
 

@@ -1,7 +1,8 @@
 //! The end of a run: the story on standard error, the result on standard output, and the exit status.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -10,6 +11,7 @@ use anyhow::{Context, Result};
 use super::terminal::{self, say, write};
 use super::{output, status, view};
 use crate::error::{Kind, Problem};
+use crate::repo::is_encoded;
 use crate::run::Outcome;
 use crate::run::record::{Attempt, Request, Status};
 use crate::text::{names, shell_word};
@@ -96,9 +98,17 @@ impl Summary {
             return Ok(());
         };
         let copy = || {
-            let mut out: Box<dyn Write> =
-                if to_stdout { Box::new(io::stdout()) } else { Box::new(File::create(target)?) };
-            io::copy(&mut File::open(stored)?, &mut out).and_then(|_| out.flush())
+            let mut out = match to_stdout {
+                true => File::from(io::stdout().as_fd().try_clone_to_owned()?),
+                false => File::create(target)?,
+            };
+            if out.is_terminal() && is_encoded(stored.as_ref())? {
+                let message =
+                    format!("the patch holds control characters, so it is not shown; it is in {stored}");
+                terminal::notice(&message, Some(&format!("git am {}", shell_word(stored))));
+                return Ok(());
+            }
+            io::copy(&mut File::open(stored)?, &mut out).map(drop)
         };
         let hint = format!("the patch is kept; apply it with: git am {}", shell_word(stored));
         copy().context(Problem::failure("cannot write the patch", hint))

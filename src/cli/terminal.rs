@@ -7,7 +7,7 @@ use anstyle::{AnsiColor, Style};
 
 use super::view;
 use crate::error::{Kind, Problem};
-use crate::text::plain;
+use crate::text::{Filter, plain};
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -22,7 +22,7 @@ pub fn say(line: impl Display) {
 
 /// A closed standard error must not end a run, so failures to write are ignored.
 pub fn write(text: &str) {
-    let _ = anstream::stderr().write_all(text.as_bytes());
+    let _ = anstream::stderr().write_all(Filter::default().push(text.as_bytes()).as_bytes());
 }
 
 pub fn info(message: &str) {

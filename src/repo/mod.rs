@@ -38,6 +38,7 @@ pub use self::git::{Git, parse_id};
 pub use self::inspect::Flag;
 pub use self::inspect::{FlagKind, Inspection, Judge, holds_secret};
 pub use self::limits::Limit;
+pub use self::patch::is_encoded;
 pub use self::protect::Protection;
 pub use self::quarantine::{Parcel, Quarantine, Work};
 pub use self::remote::Remote;

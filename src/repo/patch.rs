@@ -14,6 +14,7 @@ use crate::process::Run;
 use crate::text::plain;
 
 const DIFF: [&str; 5] = ["diff-tree", "-p", "--binary", "--full-index", "--no-renames"];
+const ENCODING: &str = "Content-Transfer-Encoding: ";
 /// Makes lines of 76 characters.
 const BASE64_LINE_BYTES: u64 = 57;
 /// At the start of a line, `git am` takes each of these for a header, a diff or the next mail.
@@ -81,7 +82,7 @@ fn write_mail(mailbox: &mut impl Write, message: &str, mut diff: impl Read + See
         mailbox,
         "Subject: [PATCH] {subject}\nMIME-Version: 1.0\nContent-Type: text/plain; charset=UTF-8"
     )?;
-    writeln!(mailbox, "Content-Transfer-Encoding: {}\n", if needs_encoding { "base64" } else { "8bit" })?;
+    writeln!(mailbox, "{ENCODING}{}\n", if needs_encoding { "base64" } else { "8bit" })?;
 
     let prose = body.trim_start_matches('\n').lines().map(|line| {
         let is_prose = !NOT_PROSE.iter().any(|start| line.to_lowercase().starts_with(start));
@@ -100,20 +101,54 @@ fn write_mail(mailbox: &mut impl Write, message: &str, mut diff: impl Read + See
     writeln!(mailbox)
 }
 
-/// `git am` strips carriage returns from plain mail, and a terminal would act on the others.
+/// `git am` strips carriage returns from plain mail, and a terminal would act on the others. A byte that
+/// is not UTF-8 can be one of those too.
 fn has_control_characters(diff: impl Read) -> io::Result<bool> {
-    let mut diff = BufReader::with_capacity(64 << 10, diff);
-    let mut previous = 0;
-    while let chunk @ [_, ..] = diff.fill_buf()? {
-        for &byte in chunk {
-            let is_c1 = previous == 0xc2 && (0x80..0xa0).contains(&byte);
-            if is_c1 || (byte.is_ascii_control() && !matches!(byte, b'\n' | b'\t' | b'\x0c')) {
-                return Ok(true);
-            }
-            previous = byte;
+    let is_control = |character: char| character.is_control() && !matches!(character, '\n' | '\t' | '\x0c');
+    let (mut diff, mut pending) = (diff.take(0), Vec::new());
+    loop {
+        diff.set_limit(64 << 10);
+        let has_ended = diff.read_to_end(&mut pending)? == 0;
+        // The last character may go on in the next piece.
+        let last = pending.iter().rposition(|byte| byte & 0xc0 != 0x80).filter(|_| !has_ended);
+        let rest = pending.split_off(last.unwrap_or(pending.len()));
+        let has_one = pending.utf8_chunks().any(|chunk| {
+            chunk.valid().contains(is_control)
+                || chunk.invalid().iter().any(|byte| (0x80..0xa0).contains(byte))
+        });
+        if has_one || has_ended {
+            return Ok(has_one);
         }
-        let read = chunk.len();
-        diff.consume(read);
+        pending = rest;
+    }
+}
+
+/// Whether any mail of a patch is encoded, because it holds control characters.
+pub fn is_encoded(patch: &Path) -> io::Result<bool> {
+    let (mut patch, mut line) = (BufReader::new(File::open(patch)?), Vec::new());
+    while patch.by_ref().take(4096).read_until(b'\n', &mut line)? > 0 {
+        if line.strip_prefix(ENCODING.as_bytes()) == Some(b"base64\n") {
+            return Ok(true);
+        }
+        line.clear();
     }
     Ok(false)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_found_in_any_form_and_place() {
+        let found = |padding: usize, end: &[u8]| {
+            has_control_characters(&[&vec![b'a'; padding], end].concat()[..]).unwrap()
+        };
+        for padding in [0, (64 << 10) - 2, (64 << 10) - 1, 64 << 10] {
+            assert!(!found(padding, "Û’\t\n".as_bytes()) && !found(padding, b"caf\xe9\n"));
+            for end in [&b"\x1b"[..], b"\r\n", b"\xc2\x9d0;title", b"\x9b6n", b"\x9d"] {
+                assert!(found(padding, end), "{end:?} after {padding}");
+            }
+        }
+    }
 }

@@ -60,7 +60,12 @@ fn a_terminal_gets_colour_and_the_pager_but_none_of_the_guests_sequences() {
     sandbox.made(&[], r"printf '\033]52;c;eA==\007\033[8mhidden\n' | tee hello.txt");
     sandbox.sh("git config core.pager 'sed s/^/paged:/'");
     let shown = |line| sandbox.on_terminal(line).start_attended().finish().expect(0);
-    shown("$yolo diff").prints("paged:\x1b[32m+\\u{1b}]52;c;eA==\\u{7}\\u{1b}[8mhidden");
-    assert!(!shown("NO_COLOR=1 $yolo diff --no-pager").prints("\n-hello").stdout.contains(['\x1b', ':']));
+    shown("$yolo diff --escaped").prints("paged:\x1b[32m+\\u{1b}]52;c;eA==\\u{7}\\u{1b}[8mhidden");
+    assert!(
+        !shown("NO_COLOR=1 $yolo diff --escaped --no-pager")
+            .prints("\n-hello")
+            .stdout
+            .contains(['\x1b', ':'])
+    );
     assert!(!shown("$yolo log; $yolo show; $yolo ls").prints("paged:").stdout.contains("\x1b]"));
 }

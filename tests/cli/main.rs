@@ -20,4 +20,5 @@ mod random_edits;
 mod repositories;
 mod results;
 mod support;
+mod terminal;
 mod tidying;
