@@ -104,3 +104,46 @@ fn remove(path: &Path) -> io::Result<()> {
         Err(_) => Ok(()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::MetadataExt;
+
+    use git2::{Repository, Signature};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_pruned_base_is_restored_from_the_stages_own_history_or_not_at_all() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path();
+        let [whole, _] = ["whole", "pruned"].map(|name| Repository::init_bare(root.join(name)).unwrap());
+        let (mut tree, file) = (whole.treebuilder(None).unwrap(), whole.blob(b"text").unwrap());
+        for name in ["intact", "zeroed"] {
+            tree.insert(name, file, 0o100644).unwrap();
+        }
+        let (tree, who) =
+            (whole.find_tree(tree.write().unwrap()).unwrap(), Signature::now("A", "a").unwrap());
+        let commit = Some(whole.commit(None, &who, &who, "Base", &tree, &[]).unwrap());
+        let base = Base { commit, fork: commit, is_head: false, branch: None };
+        let (host, identity) =
+            (Host::new(Default::default(), root.into(), "yolo".into()), Identity::anonymous());
+        let open = async |name| Repo::discover(&host, &root.join(name)).await.unwrap();
+        let (whole, pruned, stage) =
+            (open("whole").await, open("pruned").await, Stage::at(root.join("stage")));
+        stage.create(&host, &whole, &base, &identity).unwrap();
+        stage.fill(&whole, &base).await.unwrap();
+
+        let [intact, zeroed] = ["intact", "zeroed"].map(|name| stage.worktree().join(name));
+        let inode = intact.metadata().unwrap().ino();
+        fs::write(&zeroed, [0; 4]).unwrap();
+        fs::remove_file(stage.boot_file()).unwrap();
+        stage.mend(&host, &pruned, &base, &identity).await.unwrap();
+        assert_eq!((fs::read(&zeroed).unwrap(), intact.metadata().unwrap().ino()), (b"text".into(), inode));
+
+        fs::remove_dir_all(stage.history().join("objects/pack")).unwrap();
+        fs::remove_file(stage.boot_file()).unwrap();
+        let error = stage.mend(&host, &pruned, &base, &identity).await.unwrap_err();
+        assert!(Problem::of(&error).hint.unwrap().starts_with("fetch the commit"));
+    }
+}
