@@ -1,6 +1,7 @@
 //! No command passes on a guest's terminal sequences, other than colour.
 
 use crate::agents::{keys, script};
+use crate::support::gitea::Gitea;
 use crate::support::model::{Model, Script};
 use crate::support::{Finished, Sandbox, Start};
 
@@ -13,8 +14,8 @@ fn hostile_command() -> String {
     let escaped = SEQUENCES.bytes().map(|byte| format!("\\{byte:03o}")).collect::<String>();
     format!(
         r#"bad=$(printf '{escaped}\2330c'); printf '\033[31mred\033[0m %s\n' "$bad"
-        echo "$bad" > hello.txt; git stash -q; mkdir .husky tests
-        for file in hello.txt "name$bad" ".husky/$bad" "tests/$bad"; do echo "$YOLO_ATTEMPT$bad" > "$file"; done
+        echo "$bad" > hello.txt; git stash -q; mkdir -p .husky .github/workflows
+        for file in hello.txt "name$bad" ".husky/$bad" ".github/workflows/$bad.yml"; do echo "$YOLO_ATTEMPT$bad" > "$file"; done
         git add -A; GIT_AUTHOR_NAME="a${{bad}}z" git commit -qm "Subject$bad" -m "Body$bad""#
     )
 }
@@ -41,12 +42,17 @@ fn every_command_is_inert_over_a_hostile_result() {
     let model =
         Model::start(Script { answer, ..script(&format!("{}; echo more > more", hostile_command())) });
     sandbox.sh("git config core.quotePath false; git config core.pager cat");
+    let gitea = Gitea::start(&sandbox.root.with_file_name("gitea"));
+    let url = gitea.create_repository("hostile");
+    let with_login = url.replace("://", &format!("://reviewer:{}@", gitea.reviewer_token));
+    sandbox.sh(&format!("git remote add origin {url}; git push -q {with_login} main"));
     let shown = |line: &str, on_terminal: bool| {
         let mut command = if on_terminal { sandbox.on_terminal(line) } else { sandbox.command("sh") };
         if !on_terminal {
             command.args(["-c", line]).env("yolo", crate::support::program());
         }
         command.envs(keys("claude", &model.url)).env("hostile", hostile_command());
+        command.env("GITEA_TOKEN", &gitea.token);
         let result = command.start_attended().finish();
         assert_inert(line, &result);
         result
@@ -80,9 +86,12 @@ fn every_command_is_inert_over_a_hostile_result() {
         (&format!("{compare} --stat"), 0, "more"),
         (&format!("{compare} --json"), 0, "more"),
         ("apply result", 1, r"conflicts with main in name\u{1b}]52"),
+        ("pr result < /dev/null", 1, r"workflows/\u{1b}]52"),
+        ("pr result --accept ci", 0, "/pulls/1"),
+        ("pr result --accept ci --json", 0, "/pulls/1"),
         ("recover result", 2, "no work to recover"),
         ("rm result < /dev/null", 1, "a stash or side branch"),
-        ("gc < /dev/null", 0, "kept 2 runs"),
+        ("gc < /dev/null", 0, "kept 1 run"),
     ];
     let says = |line: &str, status, words: &str| {
         for on_terminal in [false, true] {
