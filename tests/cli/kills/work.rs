@@ -97,7 +97,11 @@ impl Work {
         let mut missing = self.commits.iter().copied().filter(is_lost).collect::<Vec<_>>();
         for life in &self.files {
             let mut paths = life.iter().filter_map(|version| Some(&version.file.as_ref()?.0));
-            let file = paths.find_map(|path| found.remove_entry(path));
+            let mut file = paths.find_map(|path| found.remove_entry(path));
+            // A length that reached the disk before the appended bytes shows as zeros.
+            if let Some((_, content)) = file.as_mut().filter(|_| life.len() > 1) {
+                content.truncate(content.trim_end_matches('\0').len());
+            }
             // A file whose name reached the disk before its content has lost every step.
             let is_empty = life.len() > 1 && file.as_ref().is_some_and(|(_, content)| content.is_empty());
             let kept = life.iter().position(|version| version.file == file).or(is_empty.then_some(0));
