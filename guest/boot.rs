@@ -2,13 +2,13 @@
 //! overlay of it, so whatever the command breaks, the tools that collect its work are intact.
 
 use std::fs::{self, File};
-use std::os::fd::AsRawFd;
+
 use std::os::unix::fs::{chroot, symlink};
 use std::{env, io};
 
 use anyhow::{Context, Result};
 use rustix::mount::{MountFlags, mount_move};
-use rustix::net::{AddressFamily, SocketType};
+
 use rustix::process::{Resource, Rlimit};
 use yolo_protocol::layout::MODULES;
 
@@ -48,7 +48,7 @@ pub fn boot() -> Result<()> {
     }
     rustix::process::setrlimit(Resource::Nofile, Rlimit { current: Some(1 << 16), maximum: Some(1 << 20) })?;
     rustix::system::sethostname(b"yolo")?;
-    raise_loopback().context("cannot raise the loopback interface")
+    crate::net::interface::raise().context("cannot raise the loopback interface")
 }
 
 fn load_modules() -> Result<()> {
@@ -60,18 +60,4 @@ fn load_modules() -> Result<()> {
             .with_context(|| format!("cannot load {}", module.display()))?;
     }
     Ok(())
-}
-
-fn raise_loopback() -> io::Result<()> {
-    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
-    let mut request = libc::ifreq {
-        ifr_name: [0; libc::IFNAMSIZ],
-        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP as _ },
-    };
-    request.ifr_name[..2].copy_from_slice(&b"lo".map(|byte| byte as _));
-    // SAFETY: SIOCSIFFLAGS reads one `ifreq`, which outlives the call.
-    match unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &request) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
 }

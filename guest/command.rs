@@ -2,29 +2,26 @@
 
 use std::ffi::CString;
 use std::io::{self, Write};
-use std::net::Ipv4Addr;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::fchown;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group};
 use tokio::io::{AsyncWriteExt, BufReader};
-use tokio::net::TcpListener;
 use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::Semaphore;
 use tokio::time::{interval, timeout};
-use yolo_protocol::layout::{GATEWAY_PORT, UID, WORKSPACE};
-use yolo_protocol::link::{MAX_STREAMS, Opener, Purpose};
-use yolo_protocol::message::{Exec, Exit};
+use yolo_protocol::layout::{UID, WORKSPACE};
+use yolo_protocol::link::{Opener, Purpose};
+use yolo_protocol::message::{Exec, Exit, Request};
 
+use crate::net::Network;
 use crate::workspace::{FILES, create_for_user};
 use crate::{Control, conversation, pressure, system};
 
@@ -39,13 +36,18 @@ pub async fn run(exec: &Exec, link: &Opener, control: &mut Control) -> Result<Ex
     // The folder where yolo was called may be one that the base lacks.
     create_for_user(FILES.as_ref(), exec.folder.as_ref())?;
     exec.conversation.as_deref().map(conversation::restore).transpose()?;
-    let gateway = TcpListener::bind((Ipv4Addr::LOCALHOST, GATEWAY_PORT)).await?;
-    tokio::spawn(forward_to_gateway(gateway, link.clone()));
+    exec.files.iter().try_for_each(system::add)?;
+
+    let network = Network::start(link).await?;
+
+    for &address in &exec.forwards {
+        network.forward(address).await;
+    }
 
     let mut out_of_disk = false;
     let code = match spawn(exec, link).await? {
         Ok(main) => tokio::select! {
-            code = supervise(main, control) => code?,
+            code = supervise(main, control, &network) => code?,
             () = watch_disk(&mut out_of_disk) => unreachable!("the watch has no end"),
         },
         Err(code) => code,
@@ -112,21 +114,6 @@ async fn output_pipe(link: &Opener, purpose: Purpose) -> Result<io::PipeWriter> 
     Ok(writer)
 }
 
-async fn forward_to_gateway(listener: TcpListener, link: Opener) -> Result<()> {
-    // Further connections wait here, because the host ends a link that has too many streams.
-    let slots = Arc::new(Semaphore::new(MAX_STREAMS / 2));
-    loop {
-        let slot = slots.clone().acquire_owned().await?;
-        let (mut client, _) = listener.accept().await?;
-        let mut gateway = link.open(Purpose::Gateway).await?;
-        tokio::spawn(async move {
-            let _slot = slot;
-            client.set_nodelay(true)?;
-            tokio::io::copy_bidirectional(&mut client, &mut gateway).await
-        });
-    }
-}
-
 async fn watch_disk(was_full: &mut bool) {
     let mut ticks = interval(pressure::DISK_POLL_INTERVAL);
     loop {
@@ -135,12 +122,16 @@ async fn watch_disk(was_full: &mut bool) {
     }
 }
 
-/// Waits for the command's exit status. The only request that can arrive meanwhile is to stop.
-async fn supervise(main: Pid, control: &mut Control) -> Result<u8> {
-    tokio::select! {
-        code = reap(Some(main)) => return code,
-        request = control.receive() => request?,
-    };
+/// Waits for the command's exit status.
+async fn supervise(main: Pid, control: &mut Control, network: &Network) -> Result<u8> {
+    loop {
+        let request = tokio::select! {
+            code = reap(Some(main)) => return code,
+            request = control.receive() => request?,
+        };
+        let Request::Forward(address) = request else { break };
+        network.forward(address).await;
+    }
     signal_all(Signal::TERM);
     timeout(STOP_GRACE, reap(Some(main))).await.unwrap_or(Ok(KILLED))
 }

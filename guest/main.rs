@@ -6,6 +6,7 @@ mod command;
 mod conversation;
 mod git;
 mod mounts;
+mod net;
 mod pressure;
 mod stage;
 mod system;
@@ -42,8 +43,8 @@ async fn serve() -> Result<()> {
         let reply = match control.receive().await? {
             Request::Prepare(prepare) => workspace::prepare(&prepare).await.map(|()| Reply::Prepared),
             Request::Exec(exec) => command::run(&exec, &link, &mut control).await.map(Reply::Exited),
-            // It crossed the command's own exit.
-            Request::Stop => continue,
+            // These crossed the command's own exit.
+            Request::Stop | Request::Forward(_) => continue,
             Request::Collect(collect) => collect::send(&collect, &link).await.map(Reply::Collected),
             Request::Archive(folder) => conversation::send(&folder, &link).await.map(|()| Reply::Archived),
         };

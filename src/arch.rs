@@ -17,6 +17,8 @@ pub const CLAUDE_INTEGRITY: &str =
     "sha512-hJzq7K+oWwLZAe6VlpCAvk2WE3ZQKybzSveBE3a+9VD5ICQHkoc+J5wu1aiabJuTafMImHES9i9CQYI6LfF1KA==";
 pub const CODEX_INTEGRITY: &str =
     "sha512-DRvCCqRt4krDATyxcEYVHHniCshGkSlDOAyZXp0APe1y9F3ZFlDnNKZSnGVtQVUPhjR/h5t4GeT8jCp/kUnfFw==";
+pub const OPENCODE_INTEGRITY: &str =
+    "sha512-i1qh7VooLGML9xX6ud93y0JA8j/1aPeDYRKjsmYXrJX1TjIWHgBBMkEbEJPZthpWbsJg//XfBgR6Kb7+NPaJiQ==";
 
 /// One of these in `/proc/cpuinfo` means that KVM can run a stock kernel.
 pub const VIRTUALIZATION_FLAGS: [&str; 2] = ["vmx", "svm"];

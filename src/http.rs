@@ -5,12 +5,17 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use url::{Host, Url};
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(20);
+pub const CONNECT_PATIENCE: Duration = Duration::from_secs(20);
 
-/// A client for the origin of `url`. It sets no limit on a whole request, since replies may stream.
-pub fn client_for(url: &Url) -> Result<reqwest::Client> {
+/// It sets no limit on a whole request, since replies may stream.
+pub fn builder() -> reqwest::ClientBuilder {
     // A redirect would carry the credential to wherever it pointed.
-    let mut client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+    reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).connect_timeout(CONNECT_PATIENCE)
+}
+
+/// A client for the origin of `url`.
+pub fn client_for(url: &Url) -> Result<reqwest::Client> {
+    let mut client = builder();
     if is_loopback(url) {
         client = client.no_proxy();
         if url.scheme() == "http" {
@@ -18,10 +23,7 @@ pub fn client_for(url: &Url) -> Result<reqwest::Client> {
             client = client.tls_certs_only([]);
         }
     }
-    client
-        .connect_timeout(CONNECT_PATIENCE)
-        .build()
-        .context("cannot set up HTTPS; is ca-certificates installed?")
+    client.build().context("cannot set up HTTPS; is ca-certificates installed?")
 }
 
 pub fn is_loopback(url: &Url) -> bool {

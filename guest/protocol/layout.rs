@@ -33,7 +33,9 @@ pub mod share {
 /// The initramfs folder of kernel modules, which are loaded in name order.
 pub const MODULES: &str = "modules";
 
-/// The port on the guest's loopback that leads to the gateway.
+/// Where the guest's own name server listens.
+pub const NAME_SERVER: std::net::Ipv4Addr = std::net::Ipv4Addr::new(127, 0, 0, 53);
+/// The port on the guest's loopback that leads to the model.
 pub const GATEWAY_PORT: u16 = 8642;
 
 /// The guest program's argument when the link is vsock. Without it, the link is a virtio-serial port.

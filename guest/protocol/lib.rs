@@ -3,6 +3,7 @@
 //! The host trusts nothing that arrives here, so everything a peer can grow has a limit.
 
 pub mod control;
+pub mod destination;
 pub mod layout;
 pub mod link;
 pub mod message;

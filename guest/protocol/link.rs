@@ -3,19 +3,53 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::task::Poll;
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll};
 
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
-use yamux::{Config, Connection, Mode};
 
-/// Streams open at once. One more ends the link.
-pub const MAX_STREAMS: usize = 128;
+use yamux::{Config, Connection, ConnectionError, FrameDecodeError, Mode};
+
+/// Connections that a guest has open at once to the network, and to the model.
+pub const MAX_CONNECTIONS: usize = 192;
+pub const MAX_MODEL_CONNECTIONS: usize = 48;
+/// Streams open at once, with room for those that are closing. One more ends the link.
+pub const MAX_STREAMS: usize = 384;
 /// Bytes that one side holds for all streams before their readers take them.
-pub const MAX_BUFFERED_BYTES: usize = 48 << 20;
+pub const MAX_BUFFERED_BYTES: usize = 128 << 20;
 
-pub type Stream = Compat<yamux::Stream>;
+pub struct Stream {
+    bytes: Compat<yamux::Stream>,
+    /// Shared by a link's open streams, and so counts them.
+    _tally: Arc<()>,
+}
+
+impl AsyncRead for Stream {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.bytes).poll_read(context, buffer)
+    }
+}
+
+impl AsyncWrite for Stream {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.bytes).poll_write(context, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.bytes).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.bytes).poll_shutdown(context)
+    }
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
@@ -36,7 +70,8 @@ impl Purpose {
 fn connection<T: AsyncRead + AsyncWrite + Unpin>(transport: T, mode: Mode) -> Connection<Compat<T>> {
     let mut config = Config::default();
     config
-        .set_max_num_streams(MAX_STREAMS)
+        // Past its own limit yamux only asks the peer to go away, so the host must see the stream too many.
+        .set_max_num_streams(MAX_STREAMS + 1)
         .set_max_connection_receive_window(Some(MAX_BUFFERED_BYTES))
         .set_split_send_size(64 << 10);
     Connection::new(transport.compat(), config, mode)
@@ -77,7 +112,8 @@ impl Opener {
     pub async fn open(&self, purpose: Purpose) -> io::Result<Stream> {
         let (wish, granted) = oneshot::channel();
         self.0.send(wish).map_err(|_| io::ErrorKind::NotConnected)?;
-        let mut stream = granted.await.map_err(|_| io::ErrorKind::NotConnected)?.compat();
+        let bytes = granted.await.map_err(|_| io::ErrorKind::NotConnected)?.compat();
+        let mut stream = Stream { bytes, _tally: Arc::default() };
         stream.write_u8(purpose as u8).await?;
         Ok(stream)
     }
@@ -100,6 +136,8 @@ pub struct Acceptors {
     pub stderr: Acceptor,
     pub gateway: Acceptor,
     pub pack: Acceptor,
+    /// The limit or the rule that the guest broke, if that ended the link.
+    pub breach: Arc<OnceLock<String>>,
 }
 
 impl Acceptors {
@@ -111,12 +149,32 @@ impl Acceptors {
             Acceptor(acceptor)
         });
         let mut connection = connection(transport, Mode::Server);
+        let (breach, tally) = (Arc::<OnceLock<String>>::default(), Arc::new(()));
+        let found = breach.clone();
         tokio::spawn(async move {
-            while let Some(Ok(stream)) = poll_fn(|context| connection.poll_next_inbound(context)).await {
-                tokio::spawn(route(stream.compat(), queues.clone()));
-            }
+            let breach = loop {
+                match poll_fn(|context| connection.poll_next_inbound(context)).await? {
+                    Ok(_) if Arc::strong_count(&tally) > MAX_STREAMS => {
+                        break format!("the guest went over the limit of {MAX_STREAMS} open streams");
+                    }
+                    Ok(stream) => {
+                        tokio::spawn(route(
+                            Stream { bytes: stream.compat(), _tally: tally.clone() },
+                            queues.clone(),
+                        ));
+                    }
+                    Err(ConnectionError::Decode(FrameDecodeError::FrameTooLarge(_))) => {
+                        break "the guest sent a frame over the limit of 1 MiB".into();
+                    }
+                    Err(ConnectionError::Decode(FrameDecodeError::Header(_))) => {
+                        break "the guest sent a malformed frame".into();
+                    }
+                    Err(_) => return None,
+                }
+            };
+            found.set(breach).ok()
         });
-        Self { control, stdin, stdout, stderr, gateway, pack }
+        Self { control, stdin, stdout, stderr, gateway, pack, breach }
     }
 }
 
@@ -148,18 +206,29 @@ mod tests {
         assert_eq!(received, vec![7; 2 << 20]);
     }
 
-    #[tokio::test]
-    async fn a_guest_that_opens_too_many_streams_loses_the_link() {
-        let (guest, host) = tokio::io::duplex(4096);
+    /// What the host makes of a guest that sends these bytes, and then stays or hangs up.
+    async fn breach_after(bytes: &[u8], hangs_up: bool) -> Option<String> {
+        let (mut guest, host) = tokio::io::duplex(1 << 20);
         let mut host = Acceptors::new(host);
-        let mut guest = Connection::new(guest.compat(), Config::default(), Mode::Client);
-        let mut streams = Vec::new();
-        for _ in 0..=MAX_STREAMS {
-            let mut stream = poll_fn(|context| guest.poll_new_outbound(context)).await.unwrap().compat();
-            stream.write_u8(Purpose::Gateway as u8).await.unwrap();
-            streams.push(stream);
+        guest.write_all(bytes).await.unwrap();
+        if hangs_up {
+            guest.shutdown().await.unwrap();
         }
-        tokio::spawn(async move { poll_fn(|context| guest.poll_next_inbound(context)).await.is_none() });
         assert!(host.control.accept().await.is_err());
+        host.breach.get().cloned()
+    }
+
+    /// A frame of data that opens a stream.
+    fn opening(stream: usize, length: u32) -> Vec<u8> {
+        [[0, 0, 0, 1], (2 * stream as u32 + 1).to_be_bytes(), length.to_be_bytes()].concat()
+    }
+
+    #[tokio::test]
+    async fn a_guest_that_goes_over_a_limit_loses_the_link() {
+        let streams = |count| (0..count).flat_map(|stream| opening(stream, 0)).collect::<Vec<_>>();
+        assert_eq!(breach_after(&streams(MAX_STREAMS), true).await, None);
+        assert!(breach_after(&streams(MAX_STREAMS + 1), false).await.unwrap().contains("384 open streams"));
+        assert!(breach_after(&opening(0, u32::MAX), false).await.unwrap().contains("limit of 1 MiB"));
+        assert!(breach_after(&[7; 12], false).await.unwrap().contains("malformed"));
     }
 }

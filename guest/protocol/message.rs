@@ -1,6 +1,7 @@
 //! The messages on the control stream. The host asks and the guest answers, in the order written here.
 
 use std::ffi::OsString;
+use std::net::SocketAddr;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -16,6 +17,8 @@ pub enum Request {
     Exec(Exec),
     /// End the command early. It has no answer of its own.
     Stop,
+    /// While the command runs, have one more loopback address lead to the host's. It has no answer.
+    Forward(SocketAddr),
     /// Send the workspace as a pack. Answered by [`Reply::Collected`].
     Collect(Collect),
     /// Send this folder below the home folder as an archive. Answered by [`Reply::Archived`].
@@ -65,6 +68,16 @@ pub struct Exec {
     pub merge_output: bool,
     /// Where to unpack the earlier conversation first, below the home folder.
     pub conversation: Option<String>,
+    pub files: Vec<SystemFile>,
+    /// The loopback addresses that lead to the host's.
+    pub forwards: Vec<SocketAddr>,
+}
+
+/// Text to add to the end of a file outside the workspace, which need not exist.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SystemFile {
+    pub path: String,
+    pub text: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

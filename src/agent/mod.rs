@@ -1,147 +1,93 @@
 //! The coding agents: one small adapter each, which says how to start it and how to read it.
 
+mod choice;
 mod claude;
 mod codex;
+mod custom;
+mod gemini;
+mod opencode;
 
-use std::str::FromStr;
+use std::rc::Rc;
 
-use anyhow::Result;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use yolo_protocol::layout::{GATEWAY_PORT, SHARE, share};
 
-use crate::error::Problem;
-use crate::gateway::{Credential, Provider};
-use crate::host::Host;
+pub use self::choice::{AgentChoice, Roster, Worker};
+pub use self::custom::Custom;
+use crate::gateway::{Api, Credential};
 use crate::image::npm::Package;
 
 /// In order of preference.
-pub static AGENTS: [&dyn Agent; 2] = [&claude::Claude, &codex::Codex];
-
-pub trait Agent: Sync {
-    /// What `--agent` takes.
-    fn name(&self) -> &'static str;
-    fn title(&self) -> &'static str;
-    fn provider(&self) -> &'static Provider;
-    fn package(&self) -> Package;
-    /// The agent reads its prompt from standard input. `instructions` come on top of its own.
-    fn launch(&self, model: Option<&str>, instructions: &str, resumes: bool) -> Launch;
-    /// The folder below the home folder that holds all that resuming needs.
-    fn conversation_folder(&self) -> &'static str;
-    /// What a resumed agent used, from what it reports and what its conversation had used before.
-    fn used_since(&self, reported: Usage, _before: Usage) -> Usage {
-        reported
-    }
-    /// Reads one of the agent's JSON lines. Unknown ones mean nothing.
-    fn read(&self, line: &Value) -> Vec<Step>;
+pub fn built_in() -> [Rc<dyn Agent>; 4] {
+    [Rc::new(claude::Claude), Rc::new(codex::Codex), Rc::new(gemini::Gemini), Rc::new(opencode::Opencode)]
 }
 
+pub trait Agent {
+    /// What `--agent` takes.
+    fn name(&self) -> &str;
+    fn title(&self) -> &str;
+    /// The providers that it works with unless the model names another, in order of preference.
+    fn providers(&self) -> Vec<&str>;
+    fn speaks(&self, api: &Api) -> bool {
+        self.providers().contains(&api.name)
+    }
+    /// Whether it is its provider's own, and so may use the user's subscription.
+    fn may_log_in(&self) -> bool {
+        false
+    }
+    /// Whether it asks for a model that the provider has when none is named.
+    fn can_pick_model(&self, _credential: &Credential) -> bool {
+        true
+    }
+    fn package(&self) -> Option<Package>;
+    /// The agent reads its prompt from standard input.
+    fn launch(&self, brief: &Brief) -> Launch;
+    /// The folder below the home folder that holds all that resuming needs.
+    fn conversation_folder(&self) -> Option<&'static str>;
+    /// Without one, its output is shown as it is, and its exit status tells how it fared.
+    fn reader(&self) -> Option<Reader>;
+}
+
+/// Reads one of an agent's JSON lines. Unknown ones mean nothing.
+pub type Reader = fn(&Value) -> Vec<Step>;
+
+pub struct Brief<'a> {
+    pub model: Option<&'a str>,
+    pub credential: &'a Credential,
+    /// These come on top of the agent's own.
+    pub instructions: &'a str,
+    pub resumes: bool,
+    /// Whether the provider may search and fetch for it.
+    pub has_provider_tools: bool,
+}
+
+#[derive(Default)]
 pub struct Launch {
     pub argv: Vec<String>,
     pub env: Vec<(&'static str, String)>,
+    /// Paths in the guest, and their text.
+    pub files: Vec<(String, String)>,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
     Said(String),
+    /// The next piece of what it is saying.
+    SaidMore(String),
     /// A verb, and what it acts on.
     Did(String, String),
     /// A setback that the agent may get over.
     Stumbled(String),
-    Used(Usage),
     Failed(String),
     Finished,
 }
 
-/// As the agent reports it.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Usage {
-    pub input_tokens: u64,
-    pub output_tokens: u64,
-    pub cached_tokens: u64,
-}
-
-impl Usage {
-    pub fn plus(self, other: Self) -> Self {
-        self.combine(other, u64::saturating_add)
+impl Step {
+    fn tool(name: &Value, is_shell: bool, input: &Value) -> Self {
+        let verb = if is_shell { "$".into() } else { text(name).to_lowercase() };
+        let fields = "command file_path filePath notebook_path pattern dir_path url description skill query";
+        Self::Did(verb, fields.split(' ').find_map(|field| input.get(field)).map(text).unwrap_or_default())
     }
-
-    fn combine(self, other: Self, with: fn(u64, u64) -> u64) -> Self {
-        Self {
-            input_tokens: with(self.input_tokens, other.input_tokens),
-            output_tokens: with(self.output_tokens, other.output_tokens),
-            cached_tokens: with(self.cached_tokens, other.cached_tokens),
-        }
-    }
-}
-
-/// `NAME[:MODEL]`.
-#[derive(Clone)]
-pub struct AgentChoice {
-    pub agent: &'static dyn Agent,
-    pub model: Option<String>,
-}
-
-impl FromStr for AgentChoice {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (name, model) = text.split_once(':').map_or((text, None), |(name, model)| (name, Some(model)));
-        let Some(&agent) = AGENTS.iter().find(|agent| agent.name().eq_ignore_ascii_case(name.trim())) else {
-            return Err(format!(
-                "choose {}, and add :MODEL if you like",
-                AGENTS.map(Agent::name).join(" or ")
-            ));
-        };
-        if model.is_some_and(|model| model.is_empty() || model.contains(char::is_whitespace)) {
-            return Err(format!("write the model's name after the colon, as in {name}:MODEL"));
-        }
-        Ok(Self { agent, model: model.map(String::from) })
-    }
-}
-
-impl std::fmt::Display for AgentChoice {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.write_str(self.agent.name())?;
-        self.model.iter().try_for_each(|model| write!(out, ":{model}"))
-    }
-}
-
-impl std::fmt::Debug for AgentChoice {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(out, "{self}")
-    }
-}
-
-/// An agent, and the key that it works with.
-pub struct Worker {
-    pub choice: AgentChoice,
-    pub credential: Credential,
-}
-
-/// The agents that were asked for or, failing that, the first that the user has a key for.
-pub fn choose(host: &Host, wanted: &[AgentChoice]) -> Result<Vec<Worker>> {
-    if wanted.is_empty() {
-        return Ok(vec![first_with_key(host, &AGENTS.map(|agent| AgentChoice { agent, model: None }))?]);
-    }
-    wanted.chunks(1).map(|choice| first_with_key(host, choice)).collect()
-}
-
-fn first_with_key(host: &Host, choices: &[AgentChoice]) -> Result<Worker> {
-    for choice in choices {
-        if let Some(credential) = choice.agent.provider().credential(host)? {
-            return Ok(Worker { choice: choice.clone(), credential });
-        }
-    }
-    let titles = choices.iter().map(|choice| choice.agent.title()).collect::<Vec<_>>();
-    let exports = choices.iter().map(|AgentChoice { agent, .. }| {
-        format!("export {}=<your key>  # for {}", agent.provider().key_variable(), agent.title())
-    });
-    Err(Problem::failure(
-        format!("there is no API key for {}", titles.join(" or ")),
-        exports.collect::<Vec<_>>().join("\n"),
-    )
-    .into())
 }
 
 fn in_layer(path: &str) -> String {
@@ -154,10 +100,6 @@ fn gateway_url() -> String {
 
 fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().to_owned()
-}
-
-fn number(value: &Value) -> u64 {
-    value.as_u64().unwrap_or_default()
 }
 
 fn items(value: &Value) -> impl Iterator<Item = &Value> {

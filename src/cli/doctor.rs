@@ -7,11 +7,11 @@ use tokio::process::Command;
 
 use super::repo_here;
 use super::terminal::{GREEN, RED, YELLOW};
-use crate::agent::{self, AGENTS};
+use crate::agent::{AgentChoice, Roster, Worker};
 use crate::config::units::show_size;
 use crate::config::{Layer, Settings};
 use crate::error::{Kind, Problem};
-use crate::gateway::Gateway;
+use crate::gateway::Account;
 use crate::host::{Host, free_space, require_space};
 use crate::image::base::{self, BaseImage};
 use crate::process::Run;
@@ -35,8 +35,7 @@ impl Doctor {
             let identity = repo.identity().await.ok_or_else(unknown);
             list.advise("identity", identity.map(|Identity { name, email }| format!("{name} <{email}>")));
         }
-        let settings =
-            Settings::load(host, repo.as_ref().and_then(|repo| repo.checkout.as_deref()), Layer::default());
+        let settings = Settings::load(host, repo.as_ref(), Layer::default());
         let settings = list.keep("settings", settings, |settings| {
             format!("{} memory, {} disk", show_size(settings.size.memory), show_size(settings.size.disk))
         });
@@ -71,7 +70,13 @@ impl Doctor {
             list.require("image", base::builder(host).await.map(|_| "the first run will build it".into()));
         }
 
-        check_agents(host, &settings.map(|settings| settings.agents).unwrap_or_default(), &mut list).await;
+        if let Some(settings) = &settings {
+            settings.distrust.iter().for_each(|problem| list.advise("trust", Err(problem.clone().into())));
+            list.advise("network", Ok(format!("a VM can {}", settings.access.describe(settings.net))));
+        }
+        let (roster, agents) =
+            settings.map(|settings| (settings.roster, settings.agents)).unwrap_or_default();
+        check_agents(host, &roster, &agents, &mut list).await;
         for id in recover::candidates(host, None) {
             let problem = Problem::failure(
                 format!("the work of the run {id} is in no branch"),
@@ -107,22 +112,28 @@ fn state(folder: &Path) -> Result<String> {
 }
 
 /// Having no key is no fault, because `yolo run` needs none.
-async fn check_agents(host: &Host, wanted: &[agent::AgentChoice], list: &mut Checklist) {
+async fn check_agents(host: &Host, roster: &Roster, agents: &[AgentChoice], list: &mut Checklist) {
     list.advise(
         "agent",
-        agent::choose(host, wanted).map(|workers| format!("{} is the default", workers[0].choice)),
+        roster.choose(host, agents).map(|workers| format!("{} is the default", workers[0].choice)),
     );
-    for agent in AGENTS {
-        let Some(credential) = agent.provider().credential(host).transpose() else { continue };
-        let check = async {
-            let credential = credential?;
-            if !agent.package().files(host).exists() {
+    let customs = roster.customs.keys().map(|name| AgentChoice { name: name.clone(), model: None });
+    let others = AgentChoice::of_makers().into_iter().chain(customs);
+    for choice in
+        others.filter(|other| !agents.iter().any(|own| own.name == other.name)).chain(agents.to_vec())
+    {
+        let check = async |Worker { agent, credential, .. }: Worker| {
+            if agent.package().is_some_and(|package| !package.files(host).exists()) {
                 host.require("npm", "npm")?;
             }
-            Gateway::new(credential.clone())?.check_key().await?;
-            Ok(format!("{} does not reject the key in {}", credential.destination(), credential.variable))
+            let account = Account::new(credential.clone())?;
+            account.check().await?;
+            account.expiry().map_or(Ok(()), Err)?;
+            Ok(format!("with {}, at {}", credential.describe(), credential.destination()))
         };
-        list.require(agent.name(), check.await);
+        if let Some(worker) = roster.worker(host, &choice).transpose() {
+            list.require(&choice.name, async { check(worker?).await }.await);
+        }
     }
 }
 

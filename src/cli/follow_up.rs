@@ -8,6 +8,7 @@ use super::target::repo_for;
 use super::{prompt, repo_here, terminal, watched};
 use crate::config::Layer;
 use crate::error::Problem;
+use crate::gateway::Mode;
 use crate::host::Host;
 use crate::run::follow_up::FollowUp;
 use crate::run::lookup::{self, Found, Purpose};
@@ -106,6 +107,7 @@ fn inherited(earlier: &Found) -> Result<Layer> {
         agents: agent.map(|agent| vec![agent]),
         check,
         protect: protect.unwrap_or_default(),
+        net: earlier.record.offline.then_some(Mode::Off),
         ..Layer::default()
     })
 }

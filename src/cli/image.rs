@@ -26,6 +26,8 @@ impl Image {
     pub async fn run(self, host: Host) -> Result<u8> {
         let Self::Build { fresh, agent } = self;
         let settings = Settings::load(&host, None, Layer::default())?;
+        let agents =
+            agent.iter().map(|choice| settings.roster.agent(&choice.name)).collect::<Result<Vec<_>>>()?;
         let image = watched(&host, async |context| {
             let (host, reporter, mirror) =
                 (&context.host, &context.reporter, settings.debian_mirror.as_ref());
@@ -35,8 +37,8 @@ impl Image {
                 } else {
                     BaseImage::ensure(host, mirror, reporter).await?
                 };
-                for choice in agent {
-                    choice.agent.package().ensure(host, reporter).await?;
+                for package in agents.iter().filter_map(|agent| agent.package()) {
+                    package.ensure(host, reporter).await?;
                 }
                 Ok(image)
             };

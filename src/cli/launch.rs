@@ -8,9 +8,10 @@ use anyhow::{Result, ensure};
 use super::options::RunOptions;
 use super::summary::Summary;
 use super::{interrupts, terminal, watched};
-use crate::agent;
+
 use crate::config::{Layer, Settings};
 use crate::error::Problem;
+use crate::gateway::Secret;
 use crate::host::Host;
 use crate::repo::{Base, Remote, Repo};
 use crate::run::lookup::Found;
@@ -38,7 +39,11 @@ impl Launch {
             ("--protect", !options.attempts.protect.is_empty()),
             ("--retries", flags.retries > Some(0)),
         ];
-        let settings = Settings::load(&host, repo.checkout.as_deref(), flags)?;
+        let settings = Settings::load(&host, Some(&repo), flags)?;
+        if let Some(Problem { message, hint, .. }) = &settings.distrust {
+            terminal::notice(message, hint.as_deref());
+        }
+        settings.access.secrets.iter().try_for_each(|rule| Secret::find(&host, rule).map(drop))?;
         if let Some((flag, _)) = needs_check.iter().find(|(_, is_set)| *is_set && settings.check.is_none()) {
             return Err(Problem::usage(
                 format!("{flag} does nothing without a check"),
@@ -66,7 +71,7 @@ impl Launch {
     }
 
     pub fn task(&self, prompt: String) -> Result<Job> {
-        Ok(Job::Task { prompt, workers: agent::choose(&self.host, &self.settings.agents)? })
+        Ok(Job::Task { prompt, workers: self.settings.roster.choose(&self.host, &self.settings.agents)? })
     }
 
     pub async fn go(mut self, base: Base, job: Job, input: Source<'static>) -> Result<u8> {

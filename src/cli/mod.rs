@@ -1,5 +1,6 @@
 //! The command line. Only this module reads arguments, the environment and the terminal.
 
+mod allow;
 mod apply;
 mod compare;
 mod diff;
@@ -22,6 +23,7 @@ mod target;
 mod task;
 mod terminal;
 mod tidy;
+mod trust;
 mod view;
 mod watch;
 
@@ -69,8 +71,10 @@ enum Command {
     Pr(pr::Pr),
     Rm(tidy::Rm),
     Gc(tidy::Gc),
+    Allow(allow::Allow),
     Recover(recover::Recover),
     Doctor(doctor::Doctor),
+    Trust(trust::Trust),
     #[command(subcommand)]
     Image(image::Image),
     #[command(name = crate::vm::share::COMMAND, hide = true)]
@@ -94,23 +98,43 @@ fn fail(error: &anyhow::Error) -> u8 {
 }
 
 fn dispatch(command: Command) -> Result<u8> {
+    if let Command::Share(share) = command {
+        return share.run();
+    }
+    let host = host()?;
+    if !matches!(command, Command::Recover(_) | Command::Rm(_) | Command::Doctor(_)) {
+        mention_unsaved_work(&host);
+    }
     match command {
-        Command::Task(command) => block_on(command.run(host()?)),
-        Command::Run(command) => block_on(command.run(host()?)),
-        Command::Continue(command) => block_on(command.run(host()?)),
-        Command::Ls(command) => block_on(command.run(host()?)),
-        Command::Show(command) => block_on(command.run(host()?)),
-        Command::Diff(command) => block_on(command.run(host()?)),
-        Command::Log(command) => block_on(command.run(host()?)),
-        Command::Compare(command) => block_on(command.run(host()?)),
-        Command::Apply(command) => block_on(command.run(host()?)),
-        Command::Pr(command) => block_on(command.run(host()?)),
-        Command::Rm(command) => block_on(command.run(host()?)),
-        Command::Gc(command) => block_on(command.run(host()?)),
-        Command::Recover(command) => block_on(command.run(host()?)),
-        Command::Doctor(command) => block_on(command.run(host()?)),
-        Command::Image(command) => block_on(command.run(host()?)),
-        Command::Share(share) => share.run(),
+        Command::Task(command) => block_on(command.run(host)),
+        Command::Run(command) => block_on(command.run(host)),
+        Command::Continue(command) => block_on(command.run(host)),
+        Command::Ls(command) => block_on(command.run(host)),
+        Command::Show(command) => block_on(command.run(host)),
+        Command::Diff(command) => block_on(command.run(host)),
+        Command::Log(command) => block_on(command.run(host)),
+        Command::Compare(command) => block_on(command.run(host)),
+        Command::Apply(command) => block_on(command.run(host)),
+        Command::Pr(command) => block_on(command.run(host)),
+        Command::Rm(command) => block_on(command.run(host)),
+        Command::Gc(command) => block_on(command.run(host)),
+        Command::Allow(command) => block_on(command.run(host)),
+        Command::Recover(command) => block_on(command.run(host)),
+        Command::Doctor(command) => block_on(command.run(host)),
+        Command::Trust(command) => block_on(command.run(host)),
+        Command::Image(command) => block_on(command.run(host)),
+        Command::Share(_) => unreachable!("it was run above"),
+    }
+}
+
+fn mention_unsaved_work(host: &Host) {
+    let ids = crate::run::recover::candidates(host, None);
+    if let Some(first) = ids.first() {
+        let message = match &ids[..] {
+            [only] => format!("the run {only} ended before its work was in a branch"),
+            _ => format!("the runs {} ended before their work was in a branch", crate::text::names(&ids)),
+        };
+        terminal::notice(&message, Some(&format!("yolo recover {first}")));
     }
 }
 

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
-use rustix::fs::Access;
 
 use super::pr::PrOptions;
 use crate::agent::AgentChoice;
 use crate::config::{Layer, units};
 use crate::error::Problem;
+use crate::gateway::{Access, Cap, Mode, Pattern, SecretRule};
 use crate::run::Delivery;
 use crate::vm::VmmChoice;
 
@@ -38,6 +38,9 @@ pub struct RunOptions {
 
     #[command(flatten)]
     pub attempts: AttemptOptions,
+
+    #[command(flatten)]
+    network: NetworkOptions,
 
     /// Push the best result and open a pull request
     #[arg(long, help_heading = "Pull request")]
@@ -79,10 +82,46 @@ pub struct AttemptOptions {
 }
 
 #[derive(clap::Args)]
+#[command(next_help_heading = "Network")]
+struct NetworkOptions {
+    /// What the VM can reach [default: allowlist]
+    #[arg(long, value_name = "MODE")]
+    net: Option<Mode>,
+
+    /// Allow downloads and `git fetch` from this host, or from '*.DOMAIN'; may be repeated
+    #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
+    allow: Vec<Pattern>,
+
+    /// Allow any request to this host, and so uploads too
+    #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
+    allow_write: Vec<Pattern>,
+
+    /// Have this port on the VM's loopback lead to the same port on yours
+    #[arg(long, value_name = "PORT", value_delimiter = ',', value_parser = units::port)]
+    host_port: Vec<u16>,
+
+    /// Give the VM a placeholder for your variable NAME, which turns into its value in requests to HOST
+    #[arg(long, value_name = "NAME@HOST")]
+    secret: Vec<SecretRule>,
+
+    /// Add your package manager's token for this registry to downloads from it, outside the VM
+    #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
+    registry_token: Vec<Pattern>,
+}
+
+#[derive(clap::Args)]
 pub struct AgentOptions {
-    /// claude or codex, and optionally its model; attempts take a list in turn [default: the continued run's, or the first that you have a key for]
+    /// claude, codex, gemini, opencode or one of your own, and optionally its model; attempts take a list in turn [default: the continued run's, or the first that you have a key or login for]
     #[arg(long, value_name = "NAME[:MODEL],...", value_delimiter = ',')]
     agent: Vec<AgentChoice>,
+
+    /// Stop the agents once they have used this much together: tokens (500k, 2M) or dollars (5usd)
+    #[arg(long, value_name = "AMOUNT")]
+    budget: Option<Cap>,
+
+    /// Let the provider search, fetch and run tools for the agent, which can carry data out
+    #[arg(long, help_heading = "Network")]
+    provider_tools: bool,
 
     /// Hand a failed check's output back to the agent, up to this many times [default: 0]
     #[arg(long, value_name = "K", value_parser = units::retries, help_heading = "Attempts")]
@@ -113,13 +152,19 @@ impl MachineOptions {
 
 impl AgentOptions {
     pub fn over(self, rest: Layer) -> Layer {
-        Layer { agents: Some(self.agent).filter(|agents| !agents.is_empty()), retries: self.retries, ..rest }
+        Layer {
+            agents: Some(self.agent).filter(|agents| !agents.is_empty()),
+            retries: self.retries,
+            budget: self.budget,
+            provider_tools: self.provider_tools.then_some(true),
+            ..rest
+        }
     }
 }
 
 impl RunOptions {
     pub fn layer(&self) -> Layer {
-        let AttemptOptions { check, protect, jobs, .. } = &self.attempts;
+        let (AttemptOptions { check, protect, jobs, .. }, network) = (&self.attempts, &self.network);
         Layer {
             timeout: self.timeout,
             disk: self.disk,
@@ -127,6 +172,14 @@ impl RunOptions {
             check: check.clone(),
             protect: protect.clone(),
             jobs: *jobs,
+            net: network.net,
+            access: Access {
+                allow: network.allow.clone(),
+                allow_write: network.allow_write.clone(),
+                host_ports: network.host_port.clone(),
+                secrets: network.secret.clone(),
+                registry_tokens: network.registry_token.clone(),
+            },
             ..self.machine.layer()
         }
     }
@@ -150,7 +203,10 @@ fn check_writable(file: &Path) -> Result<()> {
     let access = if file.is_dir() || file.as_os_str().as_encoded_bytes().ends_with(b"/") {
         Err(rustix::io::Errno::ISDIR)
     } else {
-        rustix::fs::access(if file.exists() { file.into() } else { folder.join(".") }, Access::WRITE_OK)
+        rustix::fs::access(
+            if file.exists() { file.into() } else { folder.join(".") },
+            rustix::fs::Access::WRITE_OK,
+        )
     };
     let refuse = |error| {
         Problem::usage(

@@ -89,7 +89,7 @@ impl PrOptions {
         target: Option<&str>,
         earlier: Option<&Published>,
     ) -> Result<Remote> {
-        let kind = Settings::load(host, repo.checkout.as_deref(), Layer::default())?.forge;
+        let kind = Settings::load(host, Some(repo), Layer::default())?.forge;
         let name = self.remote.as_ref().or(earlier.map(|published| &published.remote));
         repo.remote(host, name.map(String::as_str), target, kind).await
     }

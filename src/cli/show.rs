@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 
 use super::output::{self, Format};
@@ -55,12 +57,18 @@ fn facts(found: &Found, successor: Option<&Found>) -> String {
     let (record, attempt) = (&found.record, found.attempt());
     let target = record.target.as_ref().map(|branch| format!(" ({branch})")).unwrap_or_default();
     let outcome = format!("{}, {}; {}", attempt.id, view::standing(attempt), view::size(attempt));
+    let mut traffic = attempt.traffic.clone();
+    attempt.check.iter().for_each(|verdict| traffic.add(&verdict.traffic));
+    let hosts =
+        |hosts: &BTreeSet<String>| (!hosts.is_empty()).then(|| Vec::from_iter(hosts.clone()).join(", "));
     let facts = [
         ("run", found.files.is_live().then(|| "is still going".into())),
         ("started", Some(format!("{} ({})", view::ago(record), record.started))),
         ("base", record.report.base.map(|base| format!("{:.12}{target}", base.0.to_string()))),
         ("agent", attempt.agent.clone()),
         ("used", view::tokens(&record.report)),
+        ("reached", hosts(&traffic.reached)),
+        ("refused", hosts(&traffic.denied)),
         ("issue", record.lineage.issue.clone()),
         ("follows", record.lineage.continues.clone()),
         ("followed by", successor.map(|later| later.name().into())),

@@ -74,9 +74,11 @@ impl Summary {
                 status::INTERRUPTED
             }
             Status::TimedOut => status::TIMED_OUT,
-            Status::Failed | Status::OutOfMemory | Status::OutOfDisk | Status::Stopped => {
-                attempt.exit_code.filter(|_| passes_on_status).unwrap_or(status::FAILED)
-            }
+            Status::Failed
+            | Status::OutOfMemory
+            | Status::OutOfDisk
+            | Status::OverBudget
+            | Status::Stopped => attempt.exit_code.filter(|_| passes_on_status).unwrap_or(status::FAILED),
             Status::Done | Status::Recovered => match check {
                 Some(verdict) if verdict.status == Status::Error => status::OWN_FAILURE,
                 Some(_) => status::FAILED,

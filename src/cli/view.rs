@@ -6,7 +6,7 @@ use anstyle::Style;
 use unicode_width::UnicodeWidthStr;
 
 use super::terminal::{BOLD, DIM, GREEN, RED, YELLOW};
-use crate::agent::Usage;
+use crate::gateway::Usage;
 use crate::repo::FileChange;
 use crate::run::record::{Attempt, Record, Report, Stat, Status};
 use crate::text::{self, count, headline, names, plain};

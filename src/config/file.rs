@@ -10,9 +10,9 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use toml::{Spanned, Value};
 
-use super::{Layer, units};
+use self::Scope::{Anyone, Trusted, User};
+use super::{Layer, tables, units};
 use crate::error::{Problem, nearest};
-use crate::vm::VmmChoice;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -23,57 +23,57 @@ pub enum Author {
     Repository,
 }
 
-struct Setting {
-    key: &'static str,
-    /// It makes the host fetch or run something, picks a credential or multiplies the cost.
-    user_only: bool,
-    read: fn(&mut Layer, &Value) -> Result<(), String>,
+/// Who may set it.
+#[derive(Clone, Copy, PartialEq)]
+enum Scope {
+    Anyone,
+    /// It widens access, names a secret, redirects the model, makes the host fetch something or multiplies the cost.
+    Trusted,
+    /// It is about this machine, and no repository's affair.
+    User,
 }
 
-const SETTINGS: &[Setting] = &[
-    Setting {
-        key: "timeout",
-        user_only: false,
-        read: |layer, value| set(&mut layer.timeout, value, units::duration),
-    },
-    Setting { key: "cpus", user_only: false, read: |layer, value| set(&mut layer.cpus, value, units::count) },
-    Setting {
-        key: "memory",
-        user_only: false,
-        read: |layer, value| set(&mut layer.memory, value, units::size),
-    },
-    Setting { key: "disk", user_only: false, read: |layer, value| set(&mut layer.disk, value, units::size) },
-    Setting { key: "env", user_only: false, read: read_variables },
-    Setting {
-        key: "check",
-        user_only: false,
-        read: |layer, value| set(&mut layer.check, value, |text| Ok(text.into())),
-    },
-    Setting {
-        key: "protect",
-        user_only: false,
-        read: |layer, value| list(value, units::glob).map(|globs| layer.protect = globs),
-    },
-    Setting {
-        key: "retries",
-        user_only: true,
-        read: |layer, value| set(&mut layer.retries, value, units::retries),
-    },
-    Setting { key: "jobs", user_only: true, read: |layer, value| set(&mut layer.jobs, value, units::count) },
-    Setting { key: "agent", user_only: true, read: read_agents },
-    Setting { key: "forge", user_only: true, read: |layer, value| set(&mut layer.forge, value, str::parse) },
-    Setting { key: "vmm", user_only: true, read: |layer, value| set(&mut layer.vmm, value, vmm) },
-    Setting {
-        key: "debian_mirror",
-        user_only: true,
-        read: |layer, value| set(&mut layer.debian_mirror, value, url),
-    },
+type Reader = fn(&mut Layer, &Value) -> Result<(), String>;
+
+const SETTINGS: &[(&str, Scope, Reader)] = &[
+    ("timeout", Anyone, |layer, value| set(&mut layer.timeout, value, units::duration)),
+    ("cpus", Anyone, |layer, value| set(&mut layer.cpus, value, units::count)),
+    ("memory", Anyone, |layer, value| set(&mut layer.memory, value, units::size)),
+    ("disk", Anyone, |layer, value| set(&mut layer.disk, value, units::size)),
+    ("env", Anyone, read_variables),
+    ("check", Anyone, |layer, value| set(&mut layer.check, value, |text| Ok(text.into()))),
+    ("protect", Anyone, |layer, value| fill(&mut layer.protect, value, units::glob)),
+    ("budget", Anyone, |layer, value| set(&mut layer.budget, value, str::parse)),
+    ("net", Trusted, |layer, value| set(&mut layer.net, value, choice)),
+    ("allow", Trusted, |layer, value| fill(&mut layer.access.allow, value, str::parse)),
+    ("allow_write", Trusted, |layer, value| fill(&mut layer.access.allow_write, value, str::parse)),
+    ("host_port", Trusted, |layer, value| fill(&mut layer.access.host_ports, value, units::port)),
+    ("secret", Trusted, |layer, value| fill(&mut layer.access.secrets, value, str::parse)),
+    ("registry_token", Trusted, |layer, value| fill(&mut layer.access.registry_tokens, value, str::parse)),
+    ("provider_tools", Trusted, |layer, value| set(&mut layer.provider_tools, value, switch)),
+    ("retries", Trusted, |layer, value| set(&mut layer.retries, value, units::retries)),
+    ("agent", Trusted, read_agents),
+    ("agents", Trusted, tables::agents),
+    ("providers", Trusted, tables::providers),
+    ("debian_mirror", Trusted, |layer, value| set(&mut layer.debian_mirror, value, url)),
+    ("prices", User, tables::prices),
+    ("jobs", User, |layer, value| set(&mut layer.jobs, value, units::count)),
+    ("forge", User, |layer, value| set(&mut layer.forge, value, str::parse)),
+    ("vmm", User, |layer, value| set(&mut layer.vmm, value, choice)),
 ];
 
+#[derive(Debug, Default)]
+pub struct File {
+    pub layer: Layer,
+    /// What a repository sets only once it is trusted, and the same as it is written.
+    pub if_trusted: Layer,
+    pub wishes: toml::Table,
+}
+
 /// A missing file sets nothing.
-pub fn read(path: &Path, author: Author) -> Result<Layer> {
+pub fn read(path: &Path, author: Author) -> Result<File> {
     let metadata = if author == Author::User { fs::metadata(path) } else { fs::symlink_metadata(path) };
-    let Ok(metadata) = metadata else { return Ok(Layer::default()) };
+    let Ok(metadata) = metadata else { return Ok(File::default()) };
     let unreadable = |why: &dyn Display| {
         Problem::usage(
             format!("cannot read {}: {why}", path.display()),
@@ -91,30 +91,51 @@ pub fn read(path: &Path, author: Author) -> Result<Layer> {
 }
 
 /// An error is its place, its message and its hint.
-fn parse(text: &str, author: Author) -> Result<Layer, (Range<usize>, String, String)> {
+fn parse(text: &str, author: Author) -> Result<File, (Range<usize>, String, String)> {
     let table: BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|error| {
         let hint = "settings are TOML, with text in quotes, as in: memory = \"4G\"";
         (error.span().unwrap_or(0..0), error.message().to_owned(), hint.to_owned())
     })?;
-    let mut layer = Layer::default();
+    let mut file = File::default();
     for (key, value) in table {
         let (span, key) = (key.span(), key.into_inner());
-        let Some(setting) = SETTINGS.iter().find(|setting| setting.key == key) else {
-            let keys = || SETTINGS.iter().map(|setting| setting.key);
+        let Some(&(_, scope, read)) = SETTINGS.iter().find(|(known, ..)| *known == key) else {
+            let keys = || SETTINGS.iter().map(|(key, ..)| *key);
             let hint = match nearest(&key.to_lowercase(), keys()) {
                 Some(meant) => format!("did you mean `{meant}`?"),
                 None => format!("the settings are {}", keys().collect::<Vec<_>>().join(", ")),
             };
             return Err((span, format!("there is no setting `{key}`"), hint));
         };
-        if setting.user_only && author == Author::Repository {
-            let hint = "move it to your own settings, in ~/.config/yolo/config.toml";
-            return Err((span, format!("a repository may not set `{key}`"), hint.into()));
-        }
-        (setting.read)(&mut layer, &value)
-            .map_err(|hint| (span, format!("`{key}` cannot be {value}"), hint))?;
+        let layer = match if author == Author::User { Anyone } else { scope_of(&key, &value, scope) } {
+            Anyone => &mut file.layer,
+            Trusted => {
+                file.wishes.insert(key.clone(), value.clone());
+                &mut file.if_trusted
+            }
+            User => {
+                let what = if scope == User { key } else { "login".into() };
+                let hint = "move it to your own settings, in ~/.config/yolo/config.toml";
+                return Err((span, format!("a repository may not set `{what}`"), hint.into()));
+            }
+        };
+        // These may hold a key or a password that was put in the wrong place.
+        let is_private = matches!(key.as_str(), "secret" | "providers" | "agents");
+        let wrong =
+            if is_private { format!("`{key}` is not valid") } else { format!("`{key}` cannot be {value}") };
+        read(layer, &value).map_err(|hint| (span, wrong, hint))?;
     }
-    Ok(layer)
+    Ok(file)
+}
+
+fn scope_of(key: &str, value: &Value, usual: Scope) -> Scope {
+    let names_login =
+        |providers: &toml::Table| providers.values().any(|provider| provider.get("login").is_some());
+    match (key, value) {
+        ("net", Value::String(mode)) if matches!(mode.as_str(), "off" | "allowlist") => Anyone,
+        ("providers", Value::Table(providers)) if names_login(providers) => User,
+        _ => usual,
+    }
 }
 
 fn set<T>(field: &mut Option<T>, value: &Value, parse: fn(&str) -> Result<T, String>) -> Result<(), String> {
@@ -126,6 +147,11 @@ fn set<T>(field: &mut Option<T>, value: &Value, parse: fn(&str) -> Result<T, Str
 fn list<T>(value: &Value, parse: fn(&str) -> Result<T, String>) -> Result<Vec<T>, String> {
     let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
     values.iter().map(|value| parse(&scalar(value)?)).collect()
+}
+
+fn fill<T>(field: &mut Vec<T>, value: &Value, parse: fn(&str) -> Result<T, String>) -> Result<(), String> {
+    *field = list(value, parse)?;
+    Ok(())
 }
 
 fn read_agents(layer: &mut Layer, value: &Value) -> Result<(), String> {
@@ -151,11 +177,15 @@ fn read_variables(layer: &mut Layer, value: &Value) -> Result<(), String> {
     Ok(())
 }
 
-fn vmm(text: &str) -> Result<VmmChoice, String> {
-    VmmChoice::from_str(text, true).map_err(|_| {
-        let names = VmmChoice::value_variants().iter().filter_map(ValueEnum::to_possible_value);
+fn choice<T: ValueEnum>(text: &str) -> Result<T, String> {
+    T::from_str(text, true).map_err(|_| {
+        let names = T::value_variants().iter().filter_map(ValueEnum::to_possible_value);
         format!("choose from {}", names.map(|name| name.get_name().to_owned()).collect::<Vec<_>>().join(", "))
     })
+}
+
+fn switch(text: &str) -> Result<bool, String> {
+    text.parse().map_err(|_| "write true or false".into())
 }
 
 fn url(text: &str) -> Result<url::Url, String> {
@@ -171,22 +201,33 @@ mod tests {
     #[test]
     fn a_file_saved_on_windows_reads_the_same() {
         let layer =
-            parse("\u{feff}memory = \"2G\"\r\n\r\n[env]\r\nPORT = 80\r\n", Author::Repository).unwrap();
+            parse("\u{feff}memory = \"2G\"\r\n\r\n[env]\r\nPORT = 80\r\n", Author::Repository).unwrap().layer;
         assert_eq!(layer.memory, Some(ByteSize::gib(2)));
         assert_eq!(layer.env, [("PORT".to_owned(), "80".to_owned())]);
     }
 
     #[test]
     fn a_repository_cannot_pick_what_the_host_runs() {
-        for line in [
-            "agent = 'codex'",
-            "vmm = 'qemu'",
-            "forge = 'gitea'",
-            "retries = 9",
-            "debian_mirror = 'http://mirror.test'",
-        ] {
+        let login = "providers.anthropic = {url = 'https://a.test', login = true}";
+        for line in ["vmm = 'qemu'", "forge = 'gitea'", "prices.m = {input = 0, output = 0}", login] {
             assert!(parse(line, Author::User).is_ok());
             assert!(parse(line, Author::Repository).unwrap_err().1.starts_with("a repository may not set"));
         }
+    }
+
+    #[test]
+    fn what_widens_access_waits_for_trust() {
+        let nothing = format!("{:?}", Layer::default());
+        let lines = "net = 'open'\nnet = 'OPEN'\nallow = 'a.test'\nallow_write = ['a.test']\nhost_port = [5432]
+            secret = 'A@a.test'\nregistry_token = 'a.test'\nprovider_tools = true\nretries = 9\nagent = 'codex'
+            agents.a = {command = 'a', provider = 'openai'}\nproviders.openai.url = 'http://a.test'
+            debian_mirror = 'http://a.test'";
+        for line in lines.lines() {
+            let File { layer, if_trusted, wishes } = parse(line, Author::Repository).unwrap();
+            assert_eq!((format!("{layer:?}"), wishes), (nothing.clone(), line.parse().unwrap()));
+            assert_eq!(format!("{if_trusted:?}"), format!("{:?}", parse(line, Author::User).unwrap().layer));
+            assert_ne!(format!("{if_trusted:?}"), nothing);
+        }
+        assert!(parse("net = 'off'\nbudget = '1M'", Author::Repository).unwrap().wishes.is_empty());
     }
 }

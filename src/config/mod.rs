@@ -1,10 +1,12 @@
 //! Settings, weakest first: defaults, the repository's `yolo.toml`, the user's file, flags.
 
 mod file;
+mod tables;
+mod trust;
 pub mod units;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -12,11 +14,14 @@ use bytesize::ByteSize;
 use url::Url;
 
 use self::file::Author;
+pub use self::trust::Grants;
 use self::units::show_size;
-use crate::agent::AgentChoice;
+use crate::agent::{AgentChoice, Roster};
 use crate::error::Problem;
 use crate::forge::ForgeKind;
+use crate::gateway::{Access, Cap, Mode, Prices};
 use crate::host::{self, Host};
+use crate::repo::Repo;
 use crate::vm::{Size, VmmChoice};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
@@ -42,6 +47,12 @@ pub struct Layer {
     pub forge: Option<ForgeKind>,
     pub vmm: Option<VmmChoice>,
     pub debian_mirror: Option<Url>,
+    pub net: Option<Mode>,
+    pub access: Access,
+    pub provider_tools: Option<bool>,
+    pub budget: Option<Cap>,
+    pub prices: Prices,
+    pub roster: Roster,
 }
 
 impl Layer {
@@ -72,6 +83,15 @@ impl Layer {
             forge: self.forge.or(weaker.forge),
             vmm: self.vmm.or(weaker.vmm),
             debian_mirror: self.debian_mirror.or(weaker.debian_mirror),
+            net: self.net.or(weaker.net),
+            access: weaker.access.plus(self.access),
+            provider_tools: self.provider_tools.or(weaker.provider_tools),
+            budget: self.budget.or(weaker.budget),
+            prices: weaker.prices.into_iter().chain(self.prices).collect(),
+            roster: Roster {
+                customs: weaker.roster.customs.into_iter().chain(self.roster.customs).collect(),
+                providers: weaker.roster.providers.into_iter().chain(self.roster.providers).collect(),
+            },
         }
     }
 }
@@ -89,16 +109,57 @@ pub struct Settings {
     pub forge: Option<ForgeKind>,
     pub vmm: VmmChoice,
     pub debian_mirror: Option<Url>,
+    pub net: Mode,
+    pub access: Access,
+    pub provider_tools: bool,
+    pub budget: Option<Cap>,
+    pub prices: Prices,
+    pub roster: Roster,
+    /// What to tell the user, if part of `yolo.toml` waits for trust.
+    pub distrust: Option<Problem>,
+}
+
+/// The part of a repository's `yolo.toml` that needs the user's trust.
+pub fn wishes(repo: &Repo) -> Result<toml::Table> {
+    Ok(file_of(repo)?.wishes)
+}
+
+fn file_of(repo: &Repo) -> Result<file::File> {
+    let file = repo.checkout.as_ref().map(|top| file::read(&top.join("yolo.toml"), Author::Repository));
+    Ok(file.transpose()?.unwrap_or_default())
+}
+
+/// What a repository sets, with the hosts that the user has remembered for it.
+fn layer_of(host: &Host, repo: &Repo) -> Result<(Layer, Option<Problem>)> {
+    let (file::File { mut layer, if_trusted, wishes }, grants) = (file_of(repo)?, Grants::of(host, repo));
+    grants.allowances().read().into_iter().for_each(|allowance| layer.access.add(allowance));
+    let why = match grants.trusted() {
+        _ if wishes.is_empty() => return Ok((layer, None)),
+        Some(trusted) if trusted == wishes => return Ok((if_trusted.over(layer), None)),
+        Some(_) => "has changed since you trusted it",
+        None => "is not trusted",
+    };
+    let keys = wishes.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+    let message = format!("yolo.toml {why}, so these settings are left out: {keys}");
+    Ok((
+        layer,
+        Some(Problem::usage(message, "read them with `yolo trust --show`, and grant them with: yolo trust")),
+    ))
 }
 
 impl Settings {
-    /// `checkout` is the top folder of the user's working files, if there is one.
-    pub fn load(host: &Host, checkout: Option<&Path>, flags: Layer) -> Result<Self> {
+    pub fn load(host: &Host, repo: Option<&Repo>, flags: Layer) -> Result<Self> {
         let (memory, free_space) = (host::memory(), host::free_space(&host.state())?);
-        let repository =
-            checkout.map(|top| file::read(&top.join("yolo.toml"), Author::Repository)).transpose()?;
-        let repository = repository.unwrap_or_default().within_reason(memory, free_space);
-        let layer = flags.over(file::read(&host.config_file(), Author::User)?).over(repository);
+        let (repository, distrust) = repo.map(|repo| layer_of(host, repo)).transpose()?.unwrap_or_default();
+        let widens = !flags.access.is_empty();
+        let user = file::read(&host.config_file(), Author::User)?.layer;
+        let layer = flags.over(user).over(repository.within_reason(memory, free_space));
+        let is_offline = layer.net == Some(Mode::Off);
+        let closed = Problem::usage(
+            "the network is off, so no host, port or secret can be allowed",
+            "use --net allowlist, which also outranks the settings and the run that is continued",
+        );
+        ensure!(!(is_offline && widens), closed);
         Ok(Self {
             timeout: layer.timeout.unwrap_or(DEFAULT_TIMEOUT),
             size: size(&layer, memory, free_space)?,
@@ -111,6 +172,13 @@ impl Settings {
             forge: layer.forge,
             vmm: layer.vmm.unwrap_or_default(),
             debian_mirror: layer.debian_mirror,
+            net: layer.net.unwrap_or_default(),
+            access: if is_offline { Access::default() } else { layer.access },
+            provider_tools: layer.provider_tools.unwrap_or(false),
+            budget: layer.budget,
+            prices: layer.prices,
+            roster: layer.roster,
+            distrust,
         })
     }
 }

@@ -64,6 +64,21 @@ pub fn glob(text: &str) -> Result<String, String> {
     Err("write a pattern for files in the repository, such as 'tests/' or '*_test.go'".into())
 }
 
+pub fn port(text: &str) -> Result<u16, String> {
+    match text.trim().parse() {
+        Ok(yolo_protocol::layout::GATEWAY_PORT) => {
+            Err("that port leads to the model in the VM; use another".into())
+        }
+        Ok(port @ 1..) => Ok(port),
+        _ => Err("write a port from 1 to 65535".into()),
+    }
+}
+
+pub fn web_address(text: &str) -> Result<url::Url, String> {
+    let url = text.parse::<url::Url>().ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or("write a URL that starts with http:// or https://".into())
+}
+
 pub fn variable(text: &str) -> Result<(String, String), String> {
     let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
     check_variable(name, value)?;

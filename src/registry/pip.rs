@@ -11,7 +11,8 @@ use super::search::Search;
 use super::{Ecosystem, uv};
 
 /// The VM is thrown away, so its system's Python needs no protection.
-const ALWAYS: &str = "[global]\nbreak-system-packages = true\ndisable-pip-version-check = true\n";
+const ALWAYS: &str =
+    "[global]\nbreak-system-packages = true\ndisable-pip-version-check = true\nno-input = true\n";
 /// The sections that `pip install` reads, the weakest first.
 const SECTIONS: [&str; 2] = ["global", "install"];
 const FILE_ENDINGS: [&str; 5] = [".html", ".htm", ".whl", ".tar.gz", ".zip"];

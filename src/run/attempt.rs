@@ -7,15 +7,16 @@ use anyhow::Result;
 use yolo_protocol::message::Workspace;
 
 use super::check::Checker;
-use super::execute::{Program, Stop, exec, execute};
+use super::execute::{Program, Stop, execute};
 use super::plan::{Conversation, Delivery, Job};
 use super::record::{Status, Verdict};
 use super::save::{Saved, Saver};
 use super::site::Bay;
 use super::{Run, prompts};
-use crate::agent::Worker;
+use crate::agent::{Brief, Launch, Worker};
 use crate::error::Problem;
 use crate::event::Reporter;
+use crate::gateway::{Gateway, Model};
 use crate::text::names;
 
 pub struct Attempter<'a> {
@@ -65,6 +66,7 @@ impl Attempter<'_> {
         let (Run { site, checker, .. }, index) = (self.run, self.index);
         self.reporter.waiting("queued");
         let _slot = self.unless_halted(self.run.take_slot()).await?;
+        self.run.boundary.budget.check().map_err(|problem| (Status::OverBudget, Some(problem)))?;
         let mut turn = self.unless_halted(self.first_turn()).await?;
         for retries in 0.. {
             self.take_turn(turn, retries, saved).await?;
@@ -80,7 +82,8 @@ impl Attempter<'_> {
                 let _ = self.run.passed.set(());
             }
             let is_agents_fault = !verdict.passed && verdict.status != Status::Error;
-            let can_retry = self.worker().is_some() && is_finished;
+            let can_retry =
+                self.worker().is_some() && is_finished && self.run.boundary.budget.check().is_ok();
             if !is_agents_fault || !can_retry || retries == site.ground.settings.retries {
                 break;
             }
@@ -144,9 +147,9 @@ impl Attempter<'_> {
             ground.repo.export(commit, ground.base.commit, &self.bay().objects()).await?;
             workspace = Workspace::FilesOf(commit.to_string());
         }
-        let name = self.worker().map(|worker| worker.choice.agent.name());
+        let name = self.worker().map(|worker| &worker.choice.name);
         let conversation =
-            inheritance.conversation.clone().filter(|earlier| Some(earlier.agent.agent.name()) == name);
+            inheritance.conversation.clone().filter(|earlier| Some(&earlier.agent.name) == name);
         let briefing = if conversation.is_some() { "" } else { &inheritance.briefing };
         Ok(Turn {
             workspace,
@@ -177,9 +180,10 @@ impl Attempter<'_> {
 
     async fn take_turn(&self, turn: Turn, retries: u32, saved: &mut Saved) -> Result<(), Stop> {
         let (Run { site, plan, .. }, index, reporter) = (self.run, self.index, &self.reporter);
-        let agent = self.worker().map(|worker| worker.choice.agent);
+        let agent = self.worker().map(|worker| &worker.agent);
         let start = async {
-            let layer = agent.map(|agent| agent.package().files(&site.context.host));
+            let layer =
+                agent.and_then(|agent| agent.package()).map(|package| package.files(&site.context.host));
             let guest = site.start(&self.bay(), turn.workspace.clone(), layer, reporter).await?;
             turn.conversation
                 .as_ref()
@@ -194,12 +198,16 @@ impl Attempter<'_> {
         self.run.has_started.set(true);
 
         let before = turn.conversation.as_ref().map(|earlier| earlier.used).unwrap_or_default();
-        let ending = execute(site, &mut guest, self.program(turn).await, reporter, self.run.halt()).await;
-        let used = ending.usage.zip(agent).map(|(reported, agent)| agent.used_since(reported, before));
+        let gateway = self.run.boundary.gateway(self.worker());
+        let ending =
+            execute(site, &mut guest, self.program(turn, &gateway).await, reporter, self.run.halt()).await;
+        let used = gateway.model.as_ref().and_then(Model::usage);
+        let conversation = agent.and_then(|agent| agent.conversation_folder());
         let as_patch = matches!(plan.delivery, Delivery::Patch);
         let branch = plan.inheritance.branch.clone().filter(|_| plan.attempts == 1);
-        *saved =
-            Saver { site, index, reporter, agent, as_patch, branch, without: &[] }.save(guest, ending).await;
+        *saved = Saver { site, index, reporter, conversation, as_patch, branch, without: &[] }
+            .save(guest, ending)
+            .await;
         let counted = site.update(index, |attempt| {
             attempt.usage = used.map(|used| used.plus(attempt.usage.unwrap_or_default())).or(attempt.usage);
             attempt.conversation = saved.has_conversation.then(|| before.plus(used.unwrap_or_default()));
@@ -207,34 +215,35 @@ impl Attempter<'_> {
         counted.map_err(failure)
     }
 
-    async fn program(&self, turn: Turn) -> Program<'_> {
-        let Run { site, plan, input, .. } = self.run;
-        let (settings, folder) = (&site.ground.settings, &site.ground.repo.subfolder);
+    async fn program<'a>(&'a self, turn: Turn, gateway: &'a Gateway<'a>) -> Program<'a> {
+        let Run { site, plan, input, boundary, .. } = self.run;
+        let (settings, folder, attempt) =
+            (&site.ground.settings, &site.ground.repo.subfolder, Some(self.index));
         let (log, mut own) =
             (site.folder.log(self.index), vec![("YOLO_ATTEMPT", (self.index + 1).to_string())]);
-        let worker = match (&plan.job, self.worker()) {
+        let Worker { agent, model, credential, .. } = match (&plan.job, self.worker()) {
             (_, Some(worker)) => worker,
             (Job::Command(argv), None) => {
                 self.reporter.done_waiting();
-                let exec = exec(settings, argv.clone(), folder, own);
-                return Program { title: "the command", exec, worker: None, input: input.reader(), log };
+                let (exec, input) = (boundary.exec(argv.clone(), folder, own, Vec::new()), input.reader());
+                return Program { title: "the command", exec, gateway, reader: None, input, log, attempt };
             }
             (Job::Task { .. }, None) => unreachable!("a task has a worker for every attempt"),
         };
-        let (agent, resumes) = (worker.choice.agent, turn.conversation.is_some());
         self.reporter.waiting(format!("{} is working", agent.title()));
-        let instructions = prompts::instructions(site.subjects.wait().await, settings.check.as_deref());
-        let launch = agent.launch(worker.choice.model.as_deref(), &instructions, resumes);
-        own.extend(launch.env);
-        let mut exec = exec(settings, launch.argv.into_iter().map(Into::into).collect(), folder, own);
-        (exec.merge_output, exec.conversation) = (false, resumes.then(|| agent.conversation_folder().into()));
-        Program {
-            title: agent.title(),
-            exec,
-            worker: Some(worker),
-            input: Box::new(Cursor::new(turn.prompt)),
-            log,
-        }
+        let Launch { argv, env, files } = agent.launch(&Brief {
+            model: model.as_deref(),
+            credential,
+            instructions: &prompts::instructions(site.subjects.wait().await, settings),
+            resumes: turn.conversation.is_some(),
+            has_provider_tools: settings.provider_tools,
+        });
+        own.extend(env);
+        let mut exec = boundary.exec(argv.into_iter().map(Into::into).collect(), folder, own, files);
+        exec.merge_output = agent.reader().is_none();
+        exec.conversation = turn.conversation.and(agent.conversation_folder()).map(String::from);
+        let input = Box::new(Cursor::new(turn.prompt));
+        Program { title: agent.title(), exec, gateway, reader: agent.reader(), input, log, attempt }
     }
 }
 

@@ -14,11 +14,13 @@ use git2::Oid;
 use tokio::sync::OnceCell;
 use yolo_protocol::message::Workspace;
 
-use super::execute::{Ending, Program, exec, execute};
+use super::boundary::Boundary;
+use super::execute::{Ending, Program, execute};
 use super::record::{Check, Status, Verdict};
 use super::site::{Bay, Site};
 use crate::error::Problem;
 use crate::event::Reporter;
+use crate::gateway::Gateway;
 use crate::repo::{Protection, Quarantine};
 use crate::text::plain;
 
@@ -27,6 +29,7 @@ const LEAST_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Checker<'a> {
     site: &'a Site<'a>,
+    boundary: &'a Boundary<'a>,
     pub check: Check,
     pub protection: Protection,
     /// By the tree that the check sees. The base's has no id here.
@@ -36,10 +39,11 @@ pub struct Checker<'a> {
 }
 
 impl<'a> Checker<'a> {
-    pub fn new(site: &'a Site<'a>, check: Check) -> Self {
+    pub fn new(site: &'a Site<'a>, boundary: &'a Boundary<'a>, check: Check) -> Self {
         let protection = Protection::new(&check.protect, &site.ground.repo.subfolder);
         Self {
             site,
+            boundary,
             check,
             protection,
             verdicts: RefCell::default(),
@@ -86,7 +90,8 @@ impl<'a> Checker<'a> {
         let (bay, log) = (Bay::named(self.site.folder, &name), format!("{name}.log"));
         let path = self.site.folder.path().join(&log);
         let started = Instant::now();
-        let ending = self.run_in(&bay, result, &path, reporter).await;
+        let gateway = self.boundary.gateway(None);
+        let ending = self.run_in(&bay, result, &gateway, &path, reporter).await;
         self.longest.set(self.longest.get().max(started.elapsed()));
         // What cannot be removed now goes with the rest of the run's files.
         let _ = bay.remove();
@@ -100,13 +105,22 @@ impl<'a> Checker<'a> {
         let error = error.filter(|_| !passed).map(|problem| {
             [Some(problem.message), problem.hint].into_iter().flatten().collect::<Vec<_>>().join("; ")
         });
-        Verdict { passed, status, exit_code, error, output: end_of(&path).unwrap_or_default(), log }
+        Verdict {
+            passed,
+            status,
+            exit_code,
+            error,
+            output: end_of(&path).unwrap_or_default(),
+            log,
+            traffic: gateway.traffic.take(),
+        }
     }
 
     async fn run_in(
         &self,
         bay: &Bay,
         result: Option<(&Quarantine, Oid)>,
+        gateway: &Gateway<'_>,
         log: &Path,
         reporter: &Reporter,
     ) -> Result<Ending> {
@@ -122,11 +136,13 @@ impl<'a> Checker<'a> {
         reporter.info(format!("checking in a fresh VM: {}", self.check.command));
         // A failure counts wherever it is in a pipeline, as in `make test | tail`.
         let argv = ["bash", "-o", "pipefail", "-c", &self.check.command].map(Into::into).into();
-        let exec = exec(&ground.settings, argv, &self.check.folder.to_path(), Vec::new());
+        let exec = self.boundary.exec(argv, &self.check.folder.to_path(), Vec::new(), Vec::new());
         let program = Program {
             title: "the check",
             exec,
-            worker: None,
+            gateway,
+            reader: None,
+            attempt: None,
             input: Box::new(tokio::io::empty()),
             log: log.into(),
         };

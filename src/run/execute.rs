@@ -1,15 +1,12 @@
 //! Running a command, an agent or a check in a prepared guest, and telling how it ended.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::future::pending;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use yolo_protocol::layout::{HOME, USER};
+use futures::{FutureExt, StreamExt};
 use yolo_protocol::message::{Exec, Exit};
 
 use super::input::Source;
@@ -17,27 +14,29 @@ use super::record::Status;
 use super::site::Site;
 use super::transcript::{Conclusion, Transcript};
 use super::wording;
-use crate::agent::{Usage, Worker};
-use crate::config::Settings;
+use crate::agent::Reader;
 use crate::config::units::show_size;
 use crate::error::Problem;
 use crate::event::Reporter;
-use crate::gateway::Gateway;
+use crate::gateway::{Fault, Gateway, Model, Traffic};
 use crate::host::require_space;
 use crate::vm::{Guest, Size, Stdio};
 
 /// The command is stopped while the host still has room to save its work.
 const SPACE_TO_CONTINUE: ByteSize = ByteSize::mib(256);
-const SPACE_POLL_INTERVAL: Duration = Duration::from_millis(250);
+const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 
 pub struct Program<'a> {
     /// What messages call it.
     pub title: &'a str,
     pub exec: Exec,
-    /// Only an agent can reach a model.
-    pub worker: Option<&'a Worker>,
+    pub gateway: &'a Gateway<'a>,
+    /// For an agent that reports in JSON.
+    pub reader: Option<Reader>,
     pub input: Source<'a>,
     pub log: PathBuf,
+    /// The attempt whose record follows the traffic as it happens.
+    pub attempt: Option<usize>,
 }
 
 /// Why a program is ended early.
@@ -49,28 +48,10 @@ pub struct Ending {
     pub exit_code: Option<u8>,
     pub answer: Option<String>,
     pub proposed_message: Option<String>,
-    pub usage: Option<Usage>,
+
     pub problem: Option<Problem>,
     /// Why the guest can no longer be asked for its work.
     pub lost: Option<anyhow::Error>,
-}
-
-/// `own` variables outrank the user's.
-pub fn exec(settings: &Settings, argv: Vec<OsString>, folder: &Path, own: Vec<(&str, String)>) -> Exec {
-    let path = format!("{HOME}/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
-    let basics =
-        [("PATH", path.as_str()), ("HOME", HOME), ("USER", USER), ("LOGNAME", USER), ("SHELL", "/bin/bash")];
-    let basics = basics.into_iter().chain([("LANG", "C.UTF-8"), ("TERM", "dumb")]);
-    let mut env = basics.map(|(name, value)| (name.to_owned(), value.to_owned())).collect::<BTreeMap<_, _>>();
-    env.extend(settings.env.clone());
-    env.extend(own.into_iter().map(|(name, value)| (name.into(), value)));
-    Exec {
-        argv,
-        env: env.into_iter().collect(),
-        folder: folder.into(),
-        merge_output: true,
-        conversation: None,
-    }
 }
 
 pub async fn execute(
@@ -80,29 +61,25 @@ pub async fn execute(
     reporter: &Reporter,
     halt: impl Future<Output = Stop>,
 ) -> Ending {
-    let Program { title, exec, worker, input, log } = program;
+    let Program { title, exec, gateway, reader, input, log, attempt } = program;
     let execute = async || -> Result<Ending> {
-        let gateway = worker.map(|worker| Gateway::new(worker.credential.clone())).transpose()?;
-        let transcript = Transcript::open(&log, worker.map(|worker| worker.choice.agent), reporter)?;
+        let transcript = Transcript::open(&log, reader, reporter)?;
+        let watch = Watch { site, gateway, transcript: &transcript, attempt, recorded: Cell::default() };
         let stopped = Cell::new(None);
         let stop = async {
-            stopped.set(Some(
-                tokio::select! { stop = halt => stop, stop = trouble(site, gateway.as_deref()) => stop },
-            ));
+            stopped.set(Some(tokio::select! { stop = halt => stop, stop = watch.trouble() => stop }));
             reporter.waiting("stopping");
         };
-        // Without a gateway, a connection is dropped.
-        let serve = |connection| {
-            gateway.iter().zip(Some(connection)).for_each(|(gateway, connection)| gateway.serve(connection))
-        };
-        let exit = guest.exec(exec, Stdio { input, output: &transcript, gateway: &serve }, stop).await;
+        let forwards = gateway.network.loopback_besides(exec.forwards.clone()).boxed_local();
+        let serve = |connection| gateway.serve(connection).boxed_local();
+        let exit =
+            guest.exec(exec, Stdio { input, output: &transcript, gateway: &serve, forwards }, stop).await;
 
-        // An agent can give up before yolo has stopped it.
-        let fault =
-            gateway.and_then(|gateway| gateway.fault_so_far()).map(|fault| (Status::Error, Some(fault)));
+        // A program can end before yolo has stopped it.
+        let stop = stopped.take().or(watch.look().err());
         let conclusion = transcript.conclude();
-        let (status, problem) = stopped.take().or(fault).unwrap_or_else(|| match &exit {
-            Ok(exit) => judge(title, site.ground.settings.size, exit, worker.map(|_| &conclusion)),
+        let (status, problem) = stop.unwrap_or_else(|| match &exit {
+            Ok(exit) => judge(title, site.ground.settings.size, exit, reader.map(|_| &conclusion)),
             Err(_) => (Status::Error, None),
         });
         let (answer, proposed_message) = conclusion.said.as_deref().map(wording::split_answer).unzip();
@@ -111,7 +88,7 @@ pub async fn execute(
             exit_code: exit.as_ref().ok().map(|exit| exit.code),
             answer: answer.filter(|answer| !answer.is_empty()),
             proposed_message: proposed_message.flatten(),
-            usage: conclusion.usage,
+
             problem,
             lost: exit.err(),
         })
@@ -123,32 +100,53 @@ pub async fn execute(
     })
 }
 
-async fn trouble(site: &Site<'_>, gateway: Option<&Gateway>) -> Stop {
-    let fault = async {
-        match gateway {
-            Some(gateway) => gateway.fault().await,
-            None => pending().await,
-        }
-    };
-    let host_is_full = async {
-        loop {
-            match require_space(site.folder.work(), SPACE_TO_CONTINUE, "XDG_STATE_HOME") {
-                Ok(()) => tokio::time::sleep(SPACE_POLL_INTERVAL).await,
-                Err(error) => return Problem::of(&error),
+/// Looks after a running program.
+struct Watch<'a> {
+    site: &'a Site<'a>,
+    gateway: &'a Gateway<'a>,
+    transcript: &'a Transcript<'a>,
+    attempt: Option<usize>,
+    recorded: Cell<Traffic>,
+}
+
+impl Watch<'_> {
+    async fn trouble(&self) -> Stop {
+        let timeout = self.site.ground.settings.timeout;
+        let mut left = timeout;
+        while !left.is_zero() {
+            let space = require_space(self.site.folder.work(), SPACE_TO_CONTINUE, "XDG_STATE_HOME");
+            if let Err(stop) =
+                self.look().and(space.map_err(|error| (Status::Error, Some(Problem::of(&error)))))
+            {
+                return stop;
+            }
+            let since = Instant::now();
+            tokio::time::sleep(WATCH_INTERVAL.min(left)).await;
+            if !self.gateway.model.as_ref().is_some_and(Model::is_paused) {
+                left = left.saturating_sub(since.elapsed());
             }
         }
-    };
-    let timeout = site.ground.settings.timeout;
-    let [allowed, doubled] = [timeout, timeout.saturating_mul(2)]
-        .map(|time| humantime::format_duration(time).to_string().replace(' ', ""));
-    let late = Problem::failure(
-        format!("timed out after {allowed}"),
-        format!("allow more with --timeout {doubled}"),
-    );
-    tokio::select! {
-        () = tokio::time::sleep(timeout) => (Status::TimedOut, Some(late)),
-        problem = fault => (Status::Error, Some(problem)),
-        problem = host_is_full => (Status::Error, Some(problem)),
+        let [allowed, doubled] = [timeout, timeout.saturating_mul(2)]
+            .map(|time| humantime::format_duration(time).to_string().replace(' ', ""));
+        let late = Problem::failure(
+            format!("timed out after {allowed}"),
+            format!("allow more with --timeout {doubled}"),
+        );
+        (Status::TimedOut, Some(late))
+    }
+
+    /// Brings the record up to date, and says whether the program may go on.
+    fn look(&self) -> Result<(), Stop> {
+        let traffic = self.gateway.traffic.borrow().clone();
+        if let Some(index) = self.attempt.filter(|_| self.recorded.replace(traffic.clone()) != traffic) {
+            // The record is written again, and checked, when the work is saved.
+            let _ = self.site.update(index, |attempt| attempt.traffic.add(&traffic));
+        }
+        match self.gateway.model.as_ref().and_then(Model::fault) {
+            Some(Fault::Budget(problem)) => Err((Status::OverBudget, Some(problem))),
+            Some(Fault::Provider(problem)) => Err((Status::Error, Some(problem))),
+            None => self.transcript.check().map_err(|problem| (Status::Error, Some(problem))),
+        }
     }
 }
 

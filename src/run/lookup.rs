@@ -134,6 +134,15 @@ impl Found {
     }
 }
 
+/// The runs that are going in a repository.
+pub fn live(host: &Host, repo: &Repo) -> Vec<Found> {
+    let live = RunFiles::with_work(host)
+        .into_iter()
+        .filter(RunFiles::is_live)
+        .filter_map(|files| Found::open(files).ok());
+    live.filter(|found| found.record.repository.to_path() == repo.common_dir).collect()
+}
+
 /// The runs of one repository or of all, newest first, and the records that cannot be read.
 pub fn list(host: &Host, repo: Option<&Repo>) -> (Vec<Found>, Vec<Problem>) {
     let (mut runs, mut problems) = (Vec::new(), Vec::new());

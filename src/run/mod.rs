@@ -1,6 +1,7 @@
 //! The life of a run: from a plan, through VMs and verdicts, to branches or patches and a record.
 
 mod attempt;
+mod boundary;
 mod check;
 mod destination;
 mod execute;
@@ -33,6 +34,7 @@ use futures::future::{join_all, try_join_all};
 use tokio::sync::SetOnce;
 
 use self::attempt::Attempter;
+use self::boundary::Boundary;
 use self::check::Checker;
 use self::execute::Stop;
 use self::input::Input;
@@ -48,7 +50,7 @@ use self::store::RunFolder;
 use crate::config::Settings;
 use crate::error::Problem;
 use crate::event::Reporter;
-use crate::gateway::Gateway;
+use crate::gateway::Account;
 use crate::host::{Host, require_space};
 use crate::image::base::BaseImage;
 use crate::repo::Identity;
@@ -75,6 +77,7 @@ pub struct Outcome {
 struct Run<'a> {
     site: &'a Site<'a>,
     plan: &'a Plan,
+    boundary: &'a Boundary<'a>,
     checker: Option<Checker<'a>>,
     input: Input,
     slots: Slots,
@@ -89,7 +92,7 @@ struct Run<'a> {
 pub async fn run(context: &Context, plan: &Plan, input: Source<'static>) -> Result<Outcome> {
     let (Context { host, reporter, interrupts }, ground) = (context, &plan.ground);
     require_space(&host.state(), SPACE_TO_START, "XDG_STATE_HOME")?;
-    notices::announce(context, plan);
+    notices::announce(reporter, plan);
     let image = interrupts.cancel(fetch_programs(context, plan)).await?;
     let author = ground.repo.identity().await.unwrap_or_else(|| {
         let hint = Some(Identity::HOW_TO_SET.into());
@@ -112,13 +115,11 @@ pub async fn run(context: &Context, plan: &Plan, input: Source<'static>) -> Resu
 async fn fetch_programs(Context { host, reporter, .. }: &Context, plan: &Plan) -> Result<BaseImage> {
     let workers = plan.workers();
     // A bad key is told now, and not after a download and a boot.
-    try_join_all(
-        workers.iter().map(async |worker| Gateway::new(worker.credential.clone())?.check_key().await),
-    )
-    .await?;
+    try_join_all(workers.iter().map(async |worker| Account::new(worker.credential.clone())?.check().await))
+        .await?;
     let image = BaseImage::ensure(host, plan.ground.settings.debian_mirror.as_ref(), reporter).await?;
-    for worker in workers {
-        worker.choice.agent.package().ensure(host, reporter).await?;
+    for package in workers.iter().filter_map(|worker| worker.agent.package()) {
+        package.ensure(host, reporter).await?;
     }
     Ok(image)
 }
@@ -129,10 +130,12 @@ async fn attempt_all(site: &Site<'_>, plan: &Plan, input: Source<'static>) -> Re
     let record = site.record.borrow().clone();
     site.folder.write(&record)?;
     site.folder.stage().create(host, repo, base, &record.author)?;
+    let boundary = &interrupts.cancel(Boundary::new(site, plan)).await?;
     let run = Run {
         site,
         plan,
-        checker: record.report.check.map(|check| Checker::new(site, check)),
+        boundary,
+        checker: record.report.check.map(|check| Checker::new(site, boundary, check)),
         input: Input::new(input, plan.attempts, site.folder.work())?,
         slots: Slots::new(host, settings),
         passed: SetOnce::new(),

@@ -2,25 +2,27 @@
 
 use anyhow::Result;
 
-use super::{Context, Ground, Plan, recover};
+use super::{Ground, Plan};
 use crate::agent::Worker;
 use crate::event::Reporter;
+use crate::gateway::Mode;
 use crate::repo::Gaps;
 use crate::text::names;
 
-pub fn announce(Context { host, reporter, .. }: &Context, plan: &Plan) {
-    for Worker { choice, credential } in plan.workers() {
-        let model = choice.model.as_ref().map(|model| format!(" ({model})")).unwrap_or_default();
-        let (title, variable, destination) =
-            (choice.agent.title(), credential.variable, credential.destination());
-        reporter.info(format!("{title}{model}, with the key in {variable}, at {destination}"));
+pub fn announce(reporter: &Reporter, plan: &Plan) {
+    for Worker { agent, model, credential, .. } in plan.workers() {
+        let model = model.as_ref().map(|model| format!(" ({model})")).unwrap_or_default();
+        reporter.info(format!(
+            "{}{model}, with {}, at {}",
+            agent.title(),
+            credential.describe(),
+            credential.destination()
+        ));
     }
-    plan.ground.vmms.announce(plan.ground.settings.size, reporter);
-    for id in recover::candidates(host, Some(&plan.ground.repo)) {
-        reporter.notice(
-            format!("the run {id} ended before its work was in a branch"),
-            Some(format!("yolo recover {id}")),
-        );
+    let settings = &plan.ground.settings;
+    plan.ground.vmms.announce(settings.size, reporter);
+    if settings.net != Mode::Allowlist || !settings.access.is_empty() {
+        reporter.info(format!("the VM can {}", settings.access.describe(settings.net)));
     }
 }
 

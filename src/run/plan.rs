@@ -8,8 +8,9 @@ use git2::Oid;
 
 use super::record::{Attempt, Check, FORMAT, Id, Lineage, Published, Record, Report, Request, StoredPath};
 use super::{RunFiles, wording};
-use crate::agent::{AgentChoice, Usage, Worker};
+use crate::agent::{AgentChoice, Worker};
 use crate::config::Settings;
+use crate::gateway::{Mode, Usage};
 use crate::repo::{Base, Identity, Repo};
 use crate::text::shell_word;
 use crate::vm::Candidates;
@@ -115,7 +116,7 @@ impl Plan {
     pub fn workers(&self) -> Vec<&Worker> {
         let mut workers = Vec::<&Worker>::new();
         for worker in (0..self.attempts).filter_map(|index| self.job.worker(index)) {
-            if workers.iter().all(|known| known.choice.to_string() != worker.choice.to_string()) {
+            if workers.iter().all(|known| known.choice != worker.choice) {
                 workers.push(worker);
             }
         }
@@ -157,6 +158,7 @@ impl Plan {
             start: base.commit.map(Id),
             target: base.branch.clone(),
             lineage,
+            offline: settings.net == Mode::Off,
             report: Report { run: run.into(), base: base.fork.map(Id), best: None, check, attempts },
         }
     }

@@ -2,19 +2,25 @@
 
 use super::record::{Attempt, Record, Request, Verdict};
 use super::wording::MESSAGE_TAGS;
+use crate::config::Settings;
 use crate::forge::{Comment, Issue};
 use crate::text::{headline, name};
 
 const MAX_CONFLICTS_NAMED: usize = 100;
 
 /// Asking for the commit message here costs no further turn.
-pub fn instructions(subjects: &[String], check: Option<&str>) -> String {
+pub fn instructions(subjects: &[String], settings: &Settings) -> String {
     let (open, close) = MESSAGE_TAGS;
     let examples = subjects.iter().map(|subject| format!("\n{}", headline(subject, 100))).collect::<String>();
-    let check = check.map(|command| format!("Your work will be checked in a fresh VM with: {command}\n"));
+    let network = settings.access.describe(settings.net);
+    let check = settings
+        .check
+        .as_ref()
+        .map(|command| format!("Your work will be checked in a fresh VM with: {command}\n"));
     format!(
-        "{}You are working alone in a throwaway VM, with passwordless sudo and no network. Nobody can answer \
-         questions. Whatever you leave in the working tree, less ignored files, is committed for you, so \
+        "{}You are working alone in a throwaway VM, with passwordless sudo. It can {network}. All else on the \
+         network is refused; if you need more, say so in your answer. Nobody can answer questions. \
+         Whatever you leave in the working tree, less ignored files, is committed for you, so \
          remove any scratch files. If you changed anything, end your final answer with a commit message that \
          describes the change, between {open} and {close}. Write it in the style of this repository's recent \
          subjects:{examples}",

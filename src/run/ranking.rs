@@ -33,7 +33,7 @@ const CRITERIA: [Criterion; 7] = [
     },
     Criterion {
         cost: |attempt| match attempt.status {
-            Status::TimedOut => 2,
+            Status::TimedOut | Status::OverBudget => 2,
             status => (status != Status::Done && !attempt.passed()).into(),
         },
         merit: "got further",
@@ -132,8 +132,9 @@ mod tests {
         } else {
             Status::Done
         };
-        let (error, output, log) = Default::default();
-        let check = Some(Verdict { passed: has("pass"), status, exit_code: None, error, output, log });
+        let (error, output, log, traffic) = Default::default();
+        let check =
+            Some(Verdict { passed: has("pass"), status, exit_code: None, error, output, log, traffic });
         let mut attempt =
             Attempt { id: number.to_string(), status, commit: id, tree: id, check, ..Attempt::default() };
         (attempt.changed, attempt.inspection.size) = (id.is_some(), size);

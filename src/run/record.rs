@@ -1,4 +1,5 @@
-//! What is stored about a run. Later releases must read it, so change it only with a migration.
+//! What is stored about a run. Later releases must read it, so a new field needs a default, and any
+//! other change a migration.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -7,8 +8,8 @@ use std::path::{Path, PathBuf};
 use git2::Oid;
 use serde::{Deserialize, Serialize};
 
-use crate::agent::Usage;
 use crate::forge::PullRequest;
+use crate::gateway::{Traffic, Usage};
 use crate::repo::{Change, Identity, Inspection, parse_id};
 
 pub const FORMAT: u32 = 1;
@@ -29,6 +30,9 @@ pub struct Record {
     /// The branch that the base was taken from.
     pub target: Option<String>,
     pub lineage: Lineage,
+    /// Whether the network was off, which a follow-up keeps to.
+    #[serde(default)]
+    pub offline: bool,
     #[serde(flatten)]
     pub report: Report,
 }
@@ -100,6 +104,8 @@ pub struct Attempt {
     pub usage: Option<Usage>,
     /// What the whole conversation has used, if it was saved and so can be resumed.
     pub conversation: Option<Usage>,
+    #[serde(flatten)]
+    pub traffic: Traffic,
     pub stat: Stat,
     #[serde(flatten)]
     pub inspection: Inspection,
@@ -141,6 +147,8 @@ pub struct Verdict {
     pub output: String,
     /// The name of the file, in the run's folder, that has all of it.
     pub log: String,
+    #[serde(flatten)]
+    pub traffic: Traffic,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -169,6 +177,7 @@ pub enum Status {
     Stopped,
     OutOfMemory,
     OutOfDisk,
+    OverBudget,
     /// yolo, the VM or the provider failed.
     Error,
     Recovered,
@@ -186,6 +195,7 @@ impl Status {
             Self::Stopped => "stopped",
             Self::OutOfMemory => "out of memory",
             Self::OutOfDisk => "out of disk",
+            Self::OverBudget => "over budget",
             Self::Error => "error",
             Self::Recovered => "recovered",
         }
@@ -321,16 +331,29 @@ impl StoredPath {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::Value;
+
     use super::*;
 
     #[test]
     fn a_record_of_format_1_opens_whole() {
         let stored = include_str!("../../tests/fixtures/record-1.json");
         let record: Record = serde_json::from_str(stored).unwrap();
-        assert_eq!(
-            serde_json::to_value(record).unwrap(),
-            serde_json::from_str::<serde_json::Value>(stored).unwrap()
-        );
+        assert_holds(&serde_json::to_value(record).unwrap(), &serde_json::from_str(stored).unwrap());
+    }
+
+    /// Fields may have joined, but none is lost or changed.
+    fn assert_holds(opened: &Value, stored: &Value) {
+        match stored {
+            Value::Object(fields) => {
+                fields.iter().for_each(|(name, value)| assert_holds(opened.get(name).unwrap(), value))
+            }
+            Value::Array(items) => {
+                assert_eq!(opened.as_array().unwrap().len(), items.len());
+                items.iter().enumerate().for_each(|(index, item)| assert_holds(&opened[index], item));
+            }
+            _ => assert_eq!(opened, stored),
+        }
     }
 
     #[test]

@@ -103,10 +103,17 @@ pub async fn recover(
             answer: site.attempt(index).answer.clone(),
             ..Ending::default()
         };
-        saved[index] =
-            Saver { site: &site, index, reporter, agent: None, as_patch: false, branch: None, without }
-                .save(guest, ending)
-                .await;
+        saved[index] = Saver {
+            site: &site,
+            index,
+            reporter,
+            conversation: None,
+            as_patch: false,
+            branch: None,
+            without,
+        }
+        .save(guest, ending)
+        .await;
     }
     Ok(super::conclude(site, saved))
 }

@@ -12,7 +12,7 @@ use super::record::{Check, Id, Record, Stat, Status};
 use super::site::{Bay, Site};
 use super::store::remove_folder;
 use super::wording::{Story, commit_message};
-use crate::agent::Agent;
+
 use crate::error::Problem;
 use crate::event::Reporter;
 use crate::repo::{FileChange, Judge, Limit, Parcel, Protection, Quarantine, Work};
@@ -25,7 +25,8 @@ pub struct Saver<'a> {
     pub site: &'a Site<'a>,
     pub index: usize,
     pub reporter: &'a Reporter,
-    pub agent: Option<&'static dyn Agent>,
+    /// The folder in the guest's home that holds the agent's conversation.
+    pub conversation: Option<&'static str>,
     pub as_patch: bool,
     /// The branch that the result goes on top of, and its tip.
     pub branch: Option<(String, Oid)>,
@@ -153,7 +154,7 @@ impl Saver<'_> {
     /// Without it, a follow-up starts a new conversation, so a failure here costs no work.
     async fn keep_conversation(&self, guest: &mut Guest) -> Option<()> {
         let arriving = self.bay().incoming().join("conversation");
-        guest.archive(self.agent?.conversation_folder(), &arriving, MAX_CONVERSATION).await.ok()?;
+        guest.archive(self.conversation?, &arriving, MAX_CONVERSATION).await.ok()?;
         fs::rename(arriving, self.site.folder.conversation(self.index)).ok()
     }
 

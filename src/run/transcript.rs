@@ -8,12 +8,13 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use yolo_protocol::layout::WORKSPACE;
 
-use crate::agent::{Agent, Step, Usage};
+use crate::agent::{Reader, Step};
+use crate::error::Problem;
 use crate::event::Reporter;
 use crate::text::{Filter, headline};
 use crate::vm::Sink;
 
-const MAX_LOG_BYTES: usize = 64 << 20;
+const MAX_LOG_BYTES: usize = 256 << 20;
 /// A longer line of an agent's JSON, which can only be a tool's bulky output, is skipped.
 const MAX_LINE_BYTES: usize = 8 << 20;
 /// More than a finished command can have left in pipes and on the link.
@@ -25,13 +26,13 @@ const LINE_WIDTH: usize = 160;
 pub struct Conclusion {
     /// Its last words, which have not been shown.
     pub said: Option<String>,
-    pub usage: Option<Usage>,
+
     pub finished: bool,
     pub failure: Option<String>,
 }
 
 pub struct Transcript<'a> {
-    agent: Option<&'static dyn Agent>,
+    reader: Option<Reader>,
     reporter: &'a Reporter,
     state: RefCell<State>,
 }
@@ -47,15 +48,24 @@ struct State {
 
 impl<'a> Transcript<'a> {
     /// A retry adds to the attempt's log.
-    pub fn open(log: &Path, agent: Option<&'static dyn Agent>, reporter: &'a Reporter) -> Result<Self> {
+    pub fn open(log: &Path, reader: Option<Reader>, reporter: &'a Reporter) -> Result<Self> {
         let opened = File::options().create(true).append(true).open(log);
         let log = opened.with_context(|| format!("cannot create {}", log.display()))?;
         let (stdout, stderr, line, conclusion) = Default::default();
         Ok(Self {
-            agent,
+            reader,
             reporter,
             state: RefCell::new(State { log, logged: 0, stdout, stderr, line, conclusion }),
         })
+    }
+
+    /// An error once the guest has written too much.
+    pub fn check(&self) -> Result<(), Problem> {
+        let message = format!("the output went over the log's limit of {} MiB", MAX_LOG_BYTES >> 20);
+        let is_within = self.state.borrow().logged < MAX_LOG_BYTES;
+        is_within
+            .then_some(())
+            .ok_or(Problem::failure(message, "have the command write its output to a file"))
     }
 
     pub fn conclude(self) -> Conclusion {
@@ -67,7 +77,7 @@ impl<'a> Transcript<'a> {
     }
 
     async fn show(&self, text: String) {
-        if !text.is_empty() {
+        if !text.is_empty() && self.state.borrow().logged < MAX_LOG_BYTES {
             self.state.borrow_mut().log(&text);
             self.reporter.output(text).await;
         }
@@ -76,8 +86,8 @@ impl<'a> Transcript<'a> {
 
 impl Sink for Transcript<'_> {
     async fn stdout(&self, bytes: &[u8]) {
-        let text = match self.agent {
-            Some(agent) => self.state.borrow_mut().read_agent(agent, bytes),
+        let text = match self.reader {
+            Some(read) => self.state.borrow_mut().read_agent(read, bytes),
             None => self.state.borrow_mut().stdout.push(bytes),
         };
         self.show(text).await;
@@ -98,24 +108,18 @@ impl State {
     fn log(&mut self, text: &str) {
         if self.logged < MAX_LOG_BYTES {
             self.logged += text.len();
-            let end = if self.logged < MAX_LOG_BYTES {
-                ""
-            } else {
-                "\n[the log stops here, at its limit of 64 MiB]\n"
-            };
-            let _ = write!(self.log, "{text}{end}");
+            let _ = self.log.write_all(text.as_bytes());
         }
     }
 
-    fn read_agent(&mut self, agent: &dyn Agent, bytes: &[u8]) -> String {
+    fn read_agent(&mut self, read: Reader, bytes: &[u8]) -> String {
         let mut shown = String::new();
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
             if self.line.len() <= MAX_LINE_BYTES {
                 self.line.extend(piece);
             }
             if piece.ends_with(b"\n") {
-                let steps =
-                    serde_json::from_slice(&self.line).map(|line| agent.read(&line)).unwrap_or_default();
+                let steps = serde_json::from_slice(&self.line).map(|line| read(&line)).unwrap_or_default();
                 shown.extend(steps.into_iter().flat_map(|step| self.conclusion.follow(step)));
                 self.line.clear();
             }
@@ -134,8 +138,11 @@ impl Conclusion {
                 vec![self.said.take(), Some(format!("{verb} {object}"))]
             }
             Step::Stumbled(why) => vec![Some(format!("! {why}"))],
-            Step::Used(usage) => {
-                self.usage = Some(usage);
+            Step::SaidMore(words) => {
+                let said = self.said.get_or_insert_default();
+                if said.len() < MAX_LINE_BYTES {
+                    *said += &words;
+                }
                 vec![]
             }
             Step::Failed(why) => {

@@ -84,6 +84,7 @@ fn unfinished(status: Status) -> Option<&'static str> {
         Status::Interrupted => "the run was interrupted",
         Status::OutOfMemory => "the VM ran out of memory",
         Status::OutOfDisk => "the VM ran out of disk",
+        Status::OverBudget => "the budget was used up",
         Status::Stopped => "another attempt passed first",
         Status::Queued | Status::Running | Status::Error | Status::Recovered => "the run was cut short",
     })

@@ -1,5 +1,6 @@
 //! The host's side of the conversation with a guest, which may lie, stall or vanish at any point.
 
+use std::net::SocketAddr;
 use std::path::Path;
 use std::pin::pin;
 use std::rc::Rc;
@@ -7,13 +8,14 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytesize::ByteSize;
-use futures::FutureExt;
-use futures::future::maybe_done;
+use futures::future::{LocalBoxFuture, maybe_done};
+use futures::stream::{self, LocalBoxStream};
+use futures::{FutureExt, StreamExt};
 use tokio::fs::File;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::time::{sleep, timeout};
-use yolo_protocol::control::Control;
-use yolo_protocol::link::{Acceptor, Acceptors, Stream};
+use yolo_protocol::control::{Control, MAX_MESSAGE_BYTES};
+use yolo_protocol::link::{Acceptor, Acceptors, MAX_STREAMS, Stream};
 use yolo_protocol::message::{Collect, Collected, Exec, Exit, Prepare, Reply, Request, VERSION, Workspace};
 
 use super::machine::Machine;
@@ -41,7 +43,10 @@ pub trait Sink {
 pub struct Stdio<'a, S> {
     pub input: Box<dyn AsyncRead + Unpin + 'a>,
     pub output: &'a S,
-    pub gateway: &'a dyn Fn(Stream),
+    /// Serves one connection to its end.
+    pub gateway: &'a dyn Fn(Stream) -> LocalBoxFuture<'a, ()>,
+    /// The loopback addresses that are to lead to the host's from now on.
+    pub forwards: LocalBoxStream<'a, SocketAddr>,
 }
 
 pub struct Guest {
@@ -86,7 +91,8 @@ impl Guest {
 
     /// Ends the VM after `error`, and adds what its console said.
     pub async fn explain(self, error: anyhow::Error) -> anyhow::Error {
-        explain(self.machine, error).await
+        let breach = self.streams.breach.get().map(|breach| anyhow!(breach.clone()));
+        explain(self.machine, breach.unwrap_or(error)).await
     }
 
     pub async fn prepare(&mut self, workspace: Workspace) -> Result<()> {
@@ -109,27 +115,32 @@ impl Guest {
         stop: impl Future<Output = ()>,
     ) -> Result<Exit> {
         let Self { machine, control, streams, .. } = self;
-        let Stdio { mut input, output, gateway } = stdio;
+        let Stdio { mut input, output, gateway, mut forwards } = stdio;
         let feed = async {
             let mut stream = streams.stdin.accept().await?;
             let _ = tokio::io::copy(&mut input, &mut stream).await;
             stream.shutdown().await
         };
-        let forward = async {
-            while let Ok(stream) = streams.gateway.accept().await {
-                gateway(stream);
-            }
-        };
+        let connections =
+            stream::unfold(&mut streams.gateway, async |queue| Some((queue.accept().await.ok()?, queue)));
+        // A stream that the guest has reset may still be served for a while.
+        let forward = connections.for_each_concurrent(MAX_STREAMS, gateway);
         let stdout = drain(&mut streams.stdout, async |bytes| output.stdout(bytes).await);
         let stderr = drain(&mut streams.stderr, async |bytes| output.stderr(bytes).await);
         let mut drained = pin!(maybe_done(async { tokio::join!(stdout, stderr) }));
 
         let conversation = async {
             let exit = async {
-                let reply = tokio::select! {
-                    biased;
-                    reply = async { send(control, Request::Exec(exec)).await?; receive(control).await } => Some(reply?),
-                    () = stop => None,
+                within(PREPARE_PATIENCE, "take the command", send(control, Request::Exec(exec))).await?;
+                let mut stop = pin!(stop);
+                let reply = loop {
+                    let address = tokio::select! {
+                        biased;
+                        reply = receive(control) => break Some(reply?),
+                        () = &mut stop => break None,
+                        Some(address) = forwards.next() => address,
+                    };
+                    within(STOP_PATIENCE, "take a port", send(control, Request::Forward(address))).await?;
                 };
                 output.hurry();
                 let stopped = async {
@@ -206,7 +217,10 @@ async fn within<T>(patience: Duration, goal: &str, work: impl Future<Output = Re
 
 fn link_error(error: std::io::Error) -> anyhow::Error {
     match error.kind() {
-        std::io::ErrorKind::InvalidData => anyhow!("the guest sent a malformed message"),
+        std::io::ErrorKind::InvalidData => anyhow!(
+            "the guest sent a message that is malformed, or over the limit of {} MiB",
+            MAX_MESSAGE_BYTES >> 20
+        ),
         std::io::ErrorKind::InvalidInput => anyhow!("the command and its variables are too long to send"),
         _ => anyhow!("the VM stopped"),
     }

@@ -1,13 +1,14 @@
-//! Real Claude Code and real Codex, in the VM, against the scripted model.
+//! The real agents, in the VM, against the scripted model.
 
 use std::fs;
 use std::io::Read;
 use std::process::Command;
+use std::sync::Arc;
 
 use serde_json::json;
 
 use crate::support::model::{Model, Script};
-use crate::support::{Sandbox, Start};
+use crate::support::{Finished, Sandbox, Start};
 
 pub const KEY: &str = "sk-real-4f1c9e7a2b8d6035";
 /// Matches the key without being it, or the search would find itself.
@@ -71,7 +72,7 @@ fn fixes_the_failing_test(agent: &str, announcement: &str, request: &str) {
              /proc/1/root/run/yolo/scratch /run/yolo/share/seed /workspace /etc\" | wc -l; }}
          echo key found $(search '{KEY_PATTERN}') times
          [ $(search 'yolo-place[h]older') -gt 0 ] && echo placeholder'' found
-         curl -sd hold http://127.0.0.1:8642{}",
+         curl -sd '{{\"do\": \"hold\"}}' http://127.0.0.1:8642{}",
         if agent == "claude" { "/v1/messages" } else { "/responses" }
     );
     let answer = "The sum subtracted.\n\n<commit-message>\nfix(calculator): make add add\n\nIt subtracted.\n</commit-message>";
@@ -80,7 +81,7 @@ fn fixes_the_failing_test(agent: &str, announcement: &str, request: &str) {
     let running = task(&sandbox, agent, &model.url, &["--json", "fix the failing test"])
         .start()
         .wait_for("$ sh test.sh");
-    let is_held = || model.requests.lock().unwrap().iter().any(|(_, body)| body == "hold");
+    let is_held = || model.requests.lock().unwrap().iter().any(|(_, body)| body == r#"{"do": "hold"}"#);
     assert!(crate::support::eventually(|| is_held() || sandbox.processes().is_empty()));
     assert_eq!(in_guest_memory(&sandbox, [KEY, "yolo-placeholder"]), [false, true]);
     model.release.notify_one();
@@ -132,23 +133,85 @@ fn codex_fixes_a_failing_test_without_the_key() {
     );
 }
 
-fn fails_and_keeps_its_work(agent: &str, title: &str) {
+/// `agent` gets its provider from `variables`.
+fn finishes_a_task(sandbox: &Sandbox, agent: &str, model: &Model, variables: &[(&str, &str)]) -> Finished {
+    let mut task = sandbox.yolo(&["task", "--json", "--agent", agent, "fix the failing test"]);
+    let result = task.envs(variables.iter().copied()).finish().expect(0).says("$ sed -i");
+    let attempt = result.attempt();
+    assert_eq!((&attempt["answer"], &attempt["denied"]), (&json!("It adds now."), &json!([])));
+    assert_eq!(attempt["usage"], json!({"input_tokens": 200, "output_tokens": 40, "cached_tokens": 20}));
+    assert_eq!(sandbox.sh(&format!("git diff --name-only main {}", attempt["branch"])), "calculator.sh");
+    let prompt = model.requests.lock().unwrap()[0].1.clone();
+    assert!(prompt.contains("fix the failing test") && prompt.contains("feat(calculator): add numbers"));
+    sandbox.assert_tidy();
+    result
+}
+
+fn mender(key: &str) -> Arc<Model> {
+    Model::start(Script {
+        key: key.into(),
+        answer: "It adds now.".into(),
+        ..script("sed -i 's/ - / + /' calculator.sh")
+    })
+}
+
+#[test]
+fn gemini_cli_finishes_a_task() {
+    let model = mender(KEY);
+    let variables = [("GEMINI_API_KEY", KEY), ("GOOGLE_GEMINI_BASE_URL", &model.url)];
+    finishes_a_task(&calculator(), "gemini:gemini-3.8-flash", &model, &variables)
+        .says("with the key in GEMINI_API_KEY");
+    assert!(!model.requests.lock().unwrap()[0].1.contains("\"name\":\"google_web_search"));
+}
+
+#[test]
+fn opencode_finishes_a_task_with_a_local_model_and_no_key() {
+    let (sandbox, model) = (calculator(), mender(""));
+    sandbox.sh(&format!("echo 'providers.local.url = \"{}/v1\"' >> ~/.config/yolo/config.toml", model.url));
+    finishes_a_task(&sandbox, "opencode:local/small:8b", &model, &[("OPENAI_API_KEY", KEY)])
+        .says("opencode (small:8b), with no key");
+    assert_eq!(model.requests.lock().unwrap()[0].0, "POST /v1/chat/completions ");
+}
+
+/// `login` has `TOKEN` where its token goes. The first is one that the provider has revoked.
+fn fails_on_a_login_and_keeps_its_work(
+    agent: &str,
+    provider: &str,
+    (file, login): (&str, &str),
+    title: &str,
+) {
     let sandbox = calculator();
     let model = Model::start(Script { fails: true, ..script("echo half > notes.txt") });
-    let mut task = task(&sandbox, agent, &model.url, &["-"]);
-    let result = task.start_with_input(b"\xef\xbb\xbfAdd notes\r\n").finish().expect(1);
+    sandbox.sh(&format!(
+        "mkdir ~/.{agent}; echo 'providers.{provider} = {{url = \"{}\", login = true}}' >> ~/.config/yolo/config.toml",
+        model.url
+    ));
+    let file = sandbox.home.join(format!(".{agent}/{file}"));
+    fs::write(&file, login.replace("TOKEN", "revoked")).unwrap();
+    let running = sandbox
+        .yolo(&["task", "-"])
+        .start_with_input(b"\xef\xbb\xbfAdd notes\r\n")
+        .wait_for(&format!("hint: {agent} "));
+    fs::write(&file, login.replace("TOKEN", KEY)).unwrap();
+
+    let result =
+        running.finish().expect(1).says(&format!("{title}, with your ")).says("the login works again");
     let result = result.says(&format!("error: {title} failed: ")).says("the script says no");
     let log = sandbox.sh(&format!("git log --format=%B main..{0}; git show {0}:notes.txt", result.branch()));
     assert_eq!(log, "feat: add notes\n\nUnfinished: the run failed.\n\nhalf");
+    assert_eq!(sandbox.sh(&format!("grep -rl {KEY} $PWD/.. | xargs realpath")), file.to_str().unwrap());
     sandbox.assert_tidy();
 }
 
 #[test]
-fn claude_code_that_fails_keeps_its_work() {
-    fails_and_keeps_its_work("claude", "Claude Code");
+fn claude_code_waits_for_its_login_and_keeps_its_work_when_it_fails() {
+    let login = (".credentials.json", r#"{"claudeAiOauth": {"accessToken": "TOKEN"}}"#);
+    fails_on_a_login_and_keeps_its_work("claude", "anthropic", login, "Claude Code");
 }
 
 #[test]
-fn codex_that_fails_keeps_its_work() {
-    fails_and_keeps_its_work("codex", "Codex");
+fn codex_waits_for_its_login_and_keeps_its_work_when_it_fails() {
+    let login =
+        ("auth.json", r#"{"OPENAI_API_KEY": null, "tokens": {"access_token": "TOKEN", "account_id": "a"}}"#);
+    fails_on_a_login_and_keeps_its_work("codex", "openai", login, "Codex");
 }

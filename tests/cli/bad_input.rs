@@ -78,9 +78,11 @@ fn an_empty_prompt() {
 #[test]
 fn a_missing_key() {
     let sandbox = sandbox();
-    let codex = "hint: export OPENAI_API_KEY=<your key>  # for Codex";
+    let codex = "hint: export OPENAI_API_KEY=<your key>  # for Codex, or log in with `codex`";
     let either = format!(
-        "error: there is no API key for Claude Code or Codex\nhint: export ANTHROPIC_API_KEY=<your key>  # for Claude Code\n{codex}"
+        "error: there is no API key or login for Claude Code or Codex or Gemini CLI\n\
+         hint: export ANTHROPIC_API_KEY=<your key>  # for Claude Code, or log in with `claude`\n{codex}\n\
+         hint: export GEMINI_API_KEY=<your key>  # for Gemini CLI"
     );
     assert_refused(&sandbox, sandbox.yolo(&["task", "x"]).env("ANTHROPIC_API_KEY", ""), 125, &either);
     let mut task = sandbox.yolo(&["task", "--agent", "codex", "x"]);
@@ -88,7 +90,7 @@ fn a_missing_key() {
         &sandbox,
         task.env("ANTHROPIC_API_KEY", KEY),
         125,
-        &format!("error: there is no API key for Codex\n{codex}"),
+        &format!("error: there is no API key or login for Codex\n{codex}"),
     );
 }
 

@@ -1,4 +1,4 @@
-//! Building the base system and downloading agents.
+//! Building the base system, and downloading agents and packages.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
@@ -35,6 +35,24 @@ fn the_first_run_builds_the_image_once_after_an_interrupted_build() {
     let found = sandbox.sh(&format!("git show {}:found", first.finish().expect(0).says("5/5").branch()));
     assert!(found.starts_with("13.") && found.lines().count() == 1, "{found}");
     assert_eq!(leftovers(), "lock trixie");
+}
+
+#[test]
+fn apt_pip_npm_and_cargo_install_real_packages_by_default() {
+    let sandbox = Sandbox::new();
+    let script = r#"
+        pip install -q --no-compile six==1.17.0; python3 -c 'import six; print(six.__version__)' > found
+        npm install --silent --prefix /tmp/js is-number@7.0.0; grep -o '"version": "[^"]*' /tmp/js/node_modules/is-number/package.json >> found
+        sudo apt-get -qq update; sudo apt-get -qq install --no-install-recommends cargo > /dev/null
+        cargo new -q --vcs none /tmp/rs; echo 'itoa = "=1.0.15"' >> /tmp/rs/Cargo.toml
+        cargo fetch -q --manifest-path /tmp/rs/Cargo.toml; ls ~/.cargo/registry/src/* >> found"#;
+    let attempt =
+        sandbox.installing(&["run", "--json", "--", "sh", "-exc", script]).finish().expect(0).attempt();
+    assert_eq!(
+        sandbox.sh(&format!("git show {}:found", attempt["branch"])),
+        "1.17.0\n\"version\": \"7.0.0\nitoa-1.0.15"
+    );
+    assert_eq!(attempt["denied"], serde_json::json!([]));
 }
 
 #[test]

@@ -64,17 +64,29 @@ fn an_interrupt_during_the_boot_leaves_nothing() {
     sandbox.assert_tidy();
 }
 
+/// Pipes endless output to `reader`, and returns the attempt's record.
+fn flood(timeout: &str, reader: &str) -> serde_json::Value {
+    let sandbox = Sandbox::new();
+    let script = format!(
+        "\"$0\" run --branch result --timeout {timeout} -- sh -c '{WORK}; yes' 2>&1 | {{ {reader}; }}"
+    );
+    sandbox.command("sh").args(["-c", &script]).arg(program()).finish().expect(0);
+    assert_eq!(sandbox.sh("git show result:hello.txt"), "work");
+    sandbox.assert_tidy();
+    sandbox.yolo(&["show", "--json"]).finish().attempt()
+}
+
 #[test]
-fn a_reader_that_stalls_or_leaves_does_not_cost_the_work() {
-    // The first reader takes nothing until the branch exists.
-    for reader in ["until git rev-parse -q --verify result; do sleep 0.2; done", "true"] {
-        let sandbox = Sandbox::new();
-        let script =
-            format!("\"$0\" run --branch result --timeout 15s -- sh -c '{WORK}; yes' 2>&1 | {{ {reader}; }}");
-        sandbox.command("sh").args(["-c", &script]).arg(program()).finish().expect(0);
-        assert_eq!(sandbox.sh("git show result:hello.txt"), "work");
-        sandbox.assert_tidy();
-    }
+fn a_reader_that_stalls_does_not_cost_the_work() {
+    assert_eq!(
+        flood("15s", "until git rev-parse -q --verify result; do sleep 0.2; done")["status"],
+        "timed_out"
+    );
+}
+
+#[test]
+fn endless_output_stops_at_the_logs_limit_even_with_no_reader() {
+    assert_eq!(flood("30m", "true")["error"], "the output went over the log's limit of 256 MiB");
 }
 
 #[test]
@@ -159,6 +171,7 @@ fn a_killed_yolo_takes_its_vm_along_and_loses_nothing() {
     running.signal(Signal::KILL).finish().expect(-9);
     assert!(eventually(|| sandbox.processes().is_empty()));
 
+    sandbox.yolo(&["ls"]).finish().expect(0).says(&format!("hint: yolo recover {id}"));
     assert!(sandbox.yolo(&["doctor"]).finish().stdout.contains(&format!("fix: yolo recover {id}")));
     assert_kept(&sandbox, &sandbox.yolo(&["recover", "--json"]).finish().expect(0), "recovered");
 }

@@ -15,10 +15,10 @@ fn only_inference_gets_the_key_and_replies_stream() {
         status -d x $gateway/responses/../files
         status -d x "$gateway/responses?to=elsewhere"
         status -d x -H 'Upgrade: websocket' $gateway/responses
-        status -Ld redirect $gateway/responses
-        curl -sd echo -H 'Authorization: Bearer mine' -H 'x-api-key: mine' $gateway/responses | grep -o 'you sent [^"]*'
+        status -Ld '{"do": "redirect"}' $gateway/responses
+        curl -sd '{"do": "echo"}' -H 'Authorization: Bearer mine' -H 'x-api-key: mine' $gateway/responses | grep -o 'you sent [^"]*'
         # The second line is sent only once the first has arrived.
-        curl -sNd hold $gateway/responses | { read -r line; echo $line; status -d release $gateway/responses; cat; }"#,
+        curl -sNd '{"do": "hold"}' $gateway/responses | { read -r line; echo $line; status -d '{"do": "release"}' $gateway/responses; cat; }"#,
     ));
     let result = task(&sandbox, "codex", &model.url, &["try the gateway"]).finish().expect(0);
     let hidden = "*".repeat(KEY.len());

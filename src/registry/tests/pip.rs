@@ -49,7 +49,7 @@ async fn lists_logins_and_the_proxy() {
     assert_eq!(found.of(Pip), expected.map(|line| format!("{line} via http://u:p@p.test:8080/")));
     assert_eq!(
         found.file("/etc/pip.conf"),
-        "[global]\nbreak-system-packages = true\ndisable-pip-version-check = true\n\
+        "[global]\nbreak-system-packages = true\ndisable-pip-version-check = true\nno-input = true\n\
          extra-index-url = http://a.test:81/x/ https://b.test/y/\n\
          find-links = https://c.test/w/list.html https://c.test/v1.2/\ntrusted-host = a.test:81\n"
     );

@@ -1,8 +1,10 @@
 //! A sandbox for each test, sealed from the machine's own environment, home folder and keys.
 
 pub mod gitea;
+pub mod internet;
 pub mod model;
 mod process;
+pub mod server;
 
 use std::ffi::OsStr;
 use std::fs;
@@ -32,7 +34,7 @@ fn warm_cache() -> &'static Path {
         let cache =
             PathBuf::from(setting("CACHE").unwrap_or(concat!(env!("CARGO_TARGET_TMPDIR"), "/cache").into()));
         let sandbox = Sandbox::with_cache("installer", Some(&cache));
-        sandbox.installing(&["image", "build", "--agent", "claude,codex"]).finish().expect(0);
+        sandbox.installing(&["image", "build", "--agent", "claude,codex,gemini,opencode"]).finish().expect(0);
         cache
     })
 }

@@ -1,4 +1,4 @@
-//! A scripted model on loopback, in Anthropic's and OpenAI's dialects. For each prompt, it has the agent
+//! A scripted model on loopback, in each provider's dialect. For each prompt, it has the agent
 //! run one command, and then gives a final answer.
 
 use std::convert::Infallible;
@@ -23,6 +23,8 @@ pub struct Script {
     pub answer: String,
     /// Fail with a 400 instead of answering.
     pub fails: bool,
+    /// Have the command run again and again.
+    pub loops: bool,
     /// Words of a later prompt, and the command for it.
     pub follow_ups: Vec<(String, String)>,
 }
@@ -64,7 +66,7 @@ impl Model {
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> hyper::Result<Reply> {
         let (head, body) = request.into_parts();
         let body = String::from_utf8_lossy(&body.collect().await?.to_bytes()).into_owned();
-        let keys = ["x-api-key", "authorization"]
+        let keys = ["x-api-key", "x-goog-api-key", "authorization"]
             .into_iter()
             .filter_map(|name| head.headers.get(name)?.to_str().ok());
         let key = keys.collect::<Vec<_>>().join(" ");
@@ -77,13 +79,15 @@ impl Model {
             self.script.follow_ups.iter().filter_map(|(words, command)| Some((body.rfind(words)?, command)));
         let (start, command) = prompted.max().unwrap_or((0, &self.script.command));
         let script = &Script { command: command.clone(), ..self.script.clone() };
-        let has_run = body[start..].contains("\"tool_result\"") || body[start..].contains("_call_output\"");
+        let outputs = ["\"tool_result\"", "_call_output\"", "\"tool_call_id\"", "\"functionResponse\""];
+        let has_run = !script.loops && outputs.iter().any(|output| body[start..].contains(output));
         let number = self.requests.lock().unwrap().len();
-        Ok(match body.as_str() {
+        let order = serde_json::from_str::<Value>(&body).unwrap_or_default()["do"].take();
+        Ok(match order.as_str().unwrap_or(&body) {
             _ if key.trim_start_matches("Bearer ") != script.key => {
                 error(401, &format!("{key} is not a key"))
             }
-            // These let a command in the guest try the gateway.
+            // With `{"do": ...}`, a command in the guest can try the gateway.
             "echo" => error(400, &format!("you sent {key}")),
             "redirect" => Response::builder()
                 .status(307)
@@ -108,6 +112,8 @@ impl Model {
             "{}" => error(400, "the request is empty"),
             _ if has_run && script.fails => error(400, "the script says no"),
             _ if head.uri.path().ends_with("/responses") => events(openai(script, has_run, number)),
+            _ if head.uri.path().ends_with("/completions") => events(chat(script, has_run, number)),
+            _ if head.uri.path().ends_with("GenerateContent") => events(google(script, has_run)),
             _ => events(anthropic(script, has_run, number)),
         })
     }
@@ -160,10 +166,42 @@ fn openai(script: &Script, has_run: bool, number: usize) -> Vec<Value> {
     ]
 }
 
+fn chat(script: &Script, has_run: bool, number: usize) -> Vec<Value> {
+    let arguments = json!({"command": script.command, "description": "Work", "timeout": 600_000}).to_string();
+    let call = json!({"index": 0, "id": format!("call_{number}"), "type": "function", "function": {"name": "bash", "arguments": arguments}});
+    let (delta, stop) = if has_run {
+        (json!({"content": script.answer}), "stop")
+    } else {
+        (json!({"tool_calls": [call]}), "tool_calls")
+    };
+    let usage = json!({"prompt_tokens": 100, "prompt_tokens_details": {"cached_tokens": 10}, "completion_tokens": 20});
+    vec![
+        json!({"choices": [{"index": 0, "delta": delta}]}),
+        json!({"choices": [{"index": 0, "delta": {}, "finish_reason": stop}], "usage": usage}),
+    ]
+}
+
+fn google(script: &Script, has_run: bool) -> Vec<Value> {
+    let event = |part: Value| json!({"candidates": [{"content": {"role": "model", "parts": [part]}}]});
+    let mut events = if has_run {
+        script.answer.split_inclusive(' ').map(|word| event(json!({"text": word}))).collect()
+    } else {
+        vec![event(
+            json!({"functionCall": {"name": "run_shell_command", "args": {"command": script.command}}}),
+        )]
+    };
+    let last = events.last_mut().unwrap();
+    last["candidates"][0]["finishReason"] = "STOP".into();
+    last["usageMetadata"] =
+        json!({"promptTokenCount": 100, "cachedContentTokenCount": 10, "candidatesTokenCount": 20});
+    events
+}
+
 fn events(events: Vec<Value>) -> Reply {
-    let events = events
-        .into_iter()
-        .map(|event| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap()));
+    let events = events.into_iter().map(|event| {
+        let kind = event["type"].as_str().map(|kind| format!("event: {kind}\n")).unwrap_or_default();
+        format!("{kind}data: {event}\n\n")
+    });
     reply(200, "text/event-stream", stream::iter(events))
 }
 
