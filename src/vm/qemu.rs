@@ -148,6 +148,11 @@ fn modules(program: &Program) -> impl Iterator<Item = PathBuf> {
     own.chain(LIBRARY_FOLDERS.map(PathBuf::from)).filter(|folder| folder.is_dir())
 }
 
+/// Emulating on several threads, QEMU now and then fails this assertion while the guest maps its devices.
+pub fn lost_its_race(error: &anyhow::Error) -> bool {
+    format!("{error:#}").contains("iotlb_to_section: Assertion")
+}
+
 fn version_in(banner: &str) -> Option<(u32, u32)> {
     let mut numbers = banner.split_once("version ")?.1.split(['.', ' ']).map(str::parse);
     Some((numbers.next()?.ok()?, numbers.next()?.ok()?))

@@ -133,7 +133,14 @@ impl Candidates {
         for (index, vmm) in self.vmms.iter().enumerate() {
             let next = self.vmms.get(index + 1);
             let patience = if next.is_some() { BOOT_PATIENCE_WITH_FALLBACK } else { BOOT_PATIENCE };
-            match (Guest::boot(host, vmm.as_ref(), folder, roots, size, patience).await, next) {
+            let boot = || Guest::boot(host, vmm.as_ref(), folder, roots, size, patience);
+            let mut booted = boot().await;
+            if booted.as_ref().is_err_and(qemu::lost_its_race) {
+                reporter.info("QEMU crashed as it started, in a race of its own; starting it again");
+                folder.remove_sockets()?;
+                booted = boot().await;
+            }
+            match (booted, next) {
                 (Ok(guest), _) => {
                     // Only now is it clear that the fault was theirs, and not the guest's or the disk's.
                     self.vmms[..index].iter().for_each(|failed| self.memory.record(failed.as_ref()));

@@ -17,6 +17,22 @@ fn the_base_system_has_working_tools_and_the_size_asked_for() {
 }
 
 #[test]
+fn a_qemu_that_loses_its_race_at_boot_is_started_once_more() {
+    let sandbox = Sandbox::new();
+    sandbox.sh(r#"mkdir ~/bin; cat > ~/bin/qemu-system-x86_64 <<'END'
+#!/bin/sh
+case $* in
+*-kernel*) echo 'physmem.c: iotlb_to_section: Assertion failed.' >&2; exit 1 ;;
+*--version*) echo 'QEMU emulator version 10.0.2' ;;
+esac
+END
+        chmod +x ~/bin/*"#);
+    let path = format!("{}/bin:{}", sandbox.home.display(), search_path());
+    let result = sandbox.run(&["--vmm", "qemu-emulated"], "true").env("PATH", path).finish().expect(125);
+    assert_eq!(result.says("cannot boot the guest").stderr.matches("starting it again").count(), 1);
+}
+
+#[test]
 fn a_vmm_that_cannot_boot_gives_way_and_is_remembered() {
     let sandbox = Sandbox::new();
     // A cache of this test's own, because a failure is remembered there.

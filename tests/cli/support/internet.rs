@@ -35,8 +35,10 @@ impl Internet {
         let sandbox = Sandbox::new();
         sandbox.sh("echo nameserver 127.0.0.1 > resolv.conf");
         let mut again = Command::new("unshare");
+        // In a user namespace, root could not enter the cache, which is another user's.
+        let namespaces = if rustix::process::geteuid().is_root() { "-nm" } else { "-Urnm" };
         again
-            .args(["-Urnm", "sh", "-ec", ENTER])
+            .args([namespaces, "sh", "-ec", ENTER])
             .arg(sandbox.repo.join("resolv.conf"))
             .arg(std::env::current_exe().unwrap());
         again.args(["--exact", thread::current().name().unwrap()]).env("YOLO_TEST_INSIDE", "1");
