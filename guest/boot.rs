@@ -2,13 +2,11 @@
 //! overlay of it, so whatever the command breaks, the tools that collect its work are intact.
 
 use std::fs::{self, File};
-
 use std::os::unix::fs::{chroot, symlink};
 use std::{env, io};
 
 use anyhow::{Context, Result};
 use rustix::mount::{MountFlags, mount_move};
-
 use rustix::process::{Resource, Rlimit};
 use yolo_protocol::layout::MODULES;
 

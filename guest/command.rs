@@ -37,9 +37,7 @@ pub async fn run(exec: &Exec, link: &Opener, control: &mut Control) -> Result<Ex
     create_for_user(FILES.as_ref(), exec.folder.as_ref())?;
     exec.conversation.as_deref().map(conversation::restore).transpose()?;
     exec.files.iter().try_for_each(system::add)?;
-
     let network = Network::start(link).await?;
-
     for &address in &exec.forwards {
         network.forward(address).await;
     }

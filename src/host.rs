@@ -81,6 +81,12 @@ impl Host {
     }
 }
 
+/// Differs each time that the host starts.
+pub fn boot_id() -> Result<String> {
+    const FILE: &str = "/proc/sys/kernel/random/boot_id";
+    std::fs::read_to_string(FILE).with_context(|| format!("cannot read {FILE}"))
+}
+
 pub fn cpus() -> u32 {
     std::thread::available_parallelism().map_or(1, |count| count.get() as u32)
 }

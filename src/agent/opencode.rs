@@ -33,7 +33,7 @@ impl Agent for Opencode {
     }
 
     fn can_pick_model(&self, credential: &Credential) -> bool {
-        credential.is_at_maker() || credential.is_key()
+        credential.is_key()
     }
 
     fn package(&self) -> Option<Package> {

@@ -8,7 +8,6 @@ use anyhow::{Result, ensure};
 use super::options::RunOptions;
 use super::summary::Summary;
 use super::{interrupts, terminal, watched};
-
 use crate::config::{Layer, Settings};
 use crate::error::Problem;
 use crate::gateway::Secret;

@@ -6,7 +6,6 @@ mod trust;
 pub mod units;
 
 use std::collections::BTreeMap;
-
 use std::time::Duration;
 
 use anyhow::{Result, ensure};

@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 use crate::gateway::Allowances;
 use crate::host::{Host, create_private_folder};
 use crate::repo::Repo;
+use crate::text::hex;
 
 pub struct Grants(PathBuf);
 
@@ -16,11 +17,7 @@ impl Grants {
     /// All worktrees of a repository share them.
     pub fn of(host: &Host, repo: &Repo) -> Self {
         let digest = Sha256::digest(repo.common_dir.as_os_str().as_encoded_bytes());
-        Self(
-            host.state()
-                .join("repositories")
-                .join(digest.iter().map(|byte| format!("{byte:02x}")).collect::<String>()),
-        )
+        Self(host.state().join("repositories").join(hex(&digest)))
     }
 
     pub fn prepare(&self) -> Result<()> {

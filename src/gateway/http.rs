@@ -76,7 +76,7 @@ pub fn relay(
     response
 }
 
-pub fn keep(headers: &HeaderMap, wanted: impl Fn(&str, &HeaderValue) -> bool) -> HeaderMap {
-    let kept = headers.iter().filter(|(name, value)| wanted(name.as_str(), value));
+pub fn keep(headers: &HeaderMap, wanted: impl Fn(&str) -> bool) -> HeaderMap {
+    let kept = headers.iter().filter(|(name, _)| wanted(name.as_str()));
     kept.map(|(name, value)| (name.clone(), value.clone())).collect()
 }

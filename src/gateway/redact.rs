@@ -59,7 +59,7 @@ impl Redactor {
                 .iter()
                 .any(|secret| memmem::find(name.as_bytes(), &secret.to_ascii_lowercase()).is_some())
         };
-        let mut headers = super::http::keep(headers, |name, _| !is_in_name(name));
+        let mut headers = super::http::keep(headers, |name| !is_in_name(name));
         for value in headers.values_mut().filter(|_| !self.is_idle()) {
             let mut redactor = self.clone();
             let redacted = [redactor.push(value.as_bytes().to_vec().into()), redactor.finish()].concat();

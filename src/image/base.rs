@@ -51,7 +51,7 @@ impl BaseImage {
     pub fn locate(host: &Host) -> Self {
         let recipe = [SUITE, PACKAGES, MODULES, CUSTOMIZE, USER, arch::KERNEL_PACKAGE, arch::EXTRACT_KERNEL];
         let digest = Sha256::digest([recipe.join("\0"), DPKG_OPTIONS.join("\0")].concat());
-        let key = digest[..6].iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+        let key = crate::text::hex(&digest[..6]);
         Self { folder: host.cache().join(format!("base/{SUITE}-{key}")) }
     }
 

@@ -9,7 +9,7 @@ use yaml_rust2::{Yaml, YamlLoader};
 
 use super::Ecosystem;
 use super::address::Address;
-use super::search::{Search, parts};
+use super::search::{Search, installation, parts};
 
 /// The name that stands for `default_channels`.
 const DEFAULTS: &str = "defaults";
@@ -218,7 +218,7 @@ fn files(search: &Search) -> Vec<PathBuf> {
         files.into_iter().chain(parts(&folder.join(format!("{name}.d")), &["yml", "yaml"]))
     };
     let conda = program(search, "conda", "CONDA_EXE");
-    let installed = conda.and_then(|conda| Some(conda.canonicalize().ok()?.parent()?.parent()?.to_owned()));
+    let installed = conda.and_then(|conda| installation(&conda));
     let system = ["etc/conda", "var/lib/conda"].map(|folder| search.root.join(folder));
 
     let mut files = Vec::new();

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use yolo_protocol::layout::HOME;
 
 use super::Ecosystem;
-use super::search::Search;
+use super::search::{Search, installation};
 
 /// Patterns of module paths. Without them, the guest would ask public servers about private modules.
 const PATTERNS: [&str; 3] = ["GOPRIVATE", "GONOPROXY", "GONOSUMDB"];
@@ -44,7 +44,7 @@ fn parse(text: &str) -> Settings {
 
 async fn defaults(search: &mut Search<'_>, root: Option<&str>) -> Settings {
     let program = search.host.find("go");
-    let installed = || Some(program.as_ref()?.canonicalize().ok()?.parent()?.parent()?.to_owned());
+    let installed = || installation(program.as_ref()?);
     let root = root.and_then(|root| search.path(root)).or_else(installed);
     if let Some(text) = root.and_then(|root| search.read(&root.join("go.env"))) {
         return parse(&text);

@@ -10,7 +10,7 @@ use yolo_protocol::layout::HOME;
 
 use super::Ecosystem;
 use super::address::{Address, basic};
-use super::search::Search;
+use super::search::{Search, installation};
 
 #[derive(Default)]
 struct Settings(BTreeMap<String, String>);
@@ -58,8 +58,7 @@ impl Settings {
         settings.fill_from(search, &user);
 
         // npm's own folder holds the weakest file, in which a distribution says where the global one is.
-        let installed =
-            |program| Some(host.find(program)?.canonicalize().ok()?.parent()?.parent()?.to_owned());
+        let installed = |program| installation(&host.find(program)?);
         let mut built_in = Self::default();
         if let Some(folder) = installed("npm") {
             built_in.fill_from(search, &folder.join("npmrc"));

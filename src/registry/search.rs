@@ -187,7 +187,7 @@ impl<'a> Search<'a> {
             (program.canonicalize().ok(), program.metadata().and_then(|file| file.modified()).ok());
         let digest = Sha256::digest(format!("{identity:?}"));
         let folder = self.host.cache().join("registries");
-        let file = folder.join(digest[..8].iter().map(|byte| format!("{byte:02x}")).collect::<String>());
+        let file = folder.join(text::hex(&digest[..8]));
         let age = file.metadata().and_then(|file| file.modified()).ok().and_then(|time| time.elapsed().ok());
         if let Ok(answer) = fs::read_to_string(&file)
             && (!answer.is_empty() || age.is_some_and(|age| age < PAUSE_AFTER_FAILURE))
@@ -207,6 +207,11 @@ impl<'a> Search<'a> {
 /// A failure's words are dropped, since they may quote a setting.
 pub async fn output(command: &mut Command) -> Option<String> {
     tokio::time::timeout(PROGRAM_PATIENCE, command.text()).await.ok()?.ok()
+}
+
+/// The folder whose `bin` really holds a program.
+pub fn installation(program: &Path) -> Option<PathBuf> {
+    Some(program.canonicalize().ok()?.parent()?.parent()?.to_owned())
 }
 
 /// The files in a folder of settings, in name order.

@@ -10,9 +10,7 @@ use anyhow::{Context, Result};
 
 use super::{Base, Identity, Repo, Stage};
 use crate::error::Problem;
-use crate::host::Host;
-
-const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+use crate::host::{Host, boot_id};
 
 impl Stage {
     /// Names the boot in whose page cache the stage is known to be whole.
@@ -21,13 +19,13 @@ impl Stage {
     }
 
     pub(super) fn note_boot(&self) -> Result<()> {
-        Ok(fs::write(self.boot_file(), this_boot()?)?)
+        Ok(fs::write(self.boot_file(), boot_id()?)?)
     }
 
     /// Builds the stage again beside itself, and takes from there whatever differs. The other files keep
     /// their inodes and times, so the guest's index still knows them as untouched.
     pub async fn mend(&self, host: &Host, repo: &Repo, base: &Base, identity: &Identity) -> Result<()> {
-        if fs::read(self.boot_file()).ok() == Some(this_boot()?) {
+        if fs::read_to_string(self.boot_file()).ok() == Some(boot_id()?) {
             return Ok(());
         }
         let fresh = Self::at(self.folder.join("mending"));
@@ -52,10 +50,6 @@ impl Stage {
         remove(&fresh.folder)?;
         self.note_boot()
     }
-}
-
-fn this_boot() -> Result<Vec<u8>> {
-    fs::read(BOOT_ID).with_context(|| format!("cannot read {BOOT_ID}"))
 }
 
 /// Makes `target` equal `source`, by moving what differs. It follows no link.

@@ -48,7 +48,6 @@ pub struct Ending {
     pub exit_code: Option<u8>,
     pub answer: Option<String>,
     pub proposed_message: Option<String>,
-
     pub problem: Option<Problem>,
     /// Why the guest can no longer be asked for its work.
     pub lost: Option<anyhow::Error>,
@@ -88,7 +87,6 @@ pub async fn execute(
             exit_code: exit.as_ref().ok().map(|exit| exit.code),
             answer: answer.filter(|answer| !answer.is_empty()),
             proposed_message: proposed_message.flatten(),
-
             problem,
             lost: exit.err(),
         })

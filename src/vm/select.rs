@@ -165,7 +165,7 @@ struct FailureMemory {
 
 impl FailureMemory {
     fn new(host: &Host) -> Self {
-        let host_boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        let host_boot = crate::host::boot_id().unwrap_or_default();
         Self { folder: host.cache().join("failed-vmms"), host_boot }
     }
 

@@ -3,6 +3,8 @@
 use hyper::{HeaderMap, Method, Uri};
 use url::Url;
 
+use crate::gateway::http::keep;
+
 const REQUEST_HEADERS: [&str; 3] = ["accept", "content-type", "user-agent"];
 /// The starts of names. Cookies, redirects and account ids stay behind.
 const REPLY_HEADERS: [&str; 9] = [
@@ -133,10 +135,6 @@ fn is_model_name(name: &str) -> bool {
 
 pub(super) fn reply_headers(from_provider: &HeaderMap) -> HeaderMap {
     keep(from_provider, |name| REPLY_HEADERS.iter().any(|start| name.starts_with(start)))
-}
-
-fn keep(headers: &HeaderMap, wanted: impl Fn(&str) -> bool) -> HeaderMap {
-    crate::gateway::http::keep(headers, |name, _| wanted(name))
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ use url::Url;
 
 use super::api::Api;
 use super::login::Login;
+use crate::config::units::web_address;
 use crate::error::Problem;
 use crate::host::Host;
 
@@ -168,7 +169,7 @@ impl Credential {
 
 fn url_in_environment(host: &Host, Api { url_variable, default_url, .. }: &Api) -> Result<Option<Url>> {
     let Some(text) = host.variable(url_variable) else { return Ok(None) };
-    let url = text.parse::<Url>().ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = web_address(text).ok();
     let hint = format!("set it to one such as {default_url}, or unset it");
     Ok(Some(url.ok_or(Problem::usage(format!("{url_variable} is not an http or https URL"), hint))?))
 }

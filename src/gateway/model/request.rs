@@ -6,6 +6,8 @@ use std::fmt;
 
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
+use crate::text::is_among;
+
 /// The starts of the types of tools that run in the guest. Any other type is taken to run at the provider.
 const LOCAL_TOOLS: &str =
     "function custom namespace local_shell apply_patch bash_ text_editor_ computer memory_ tool_search";
@@ -90,10 +92,6 @@ impl Request {
             _ => {}
         }
     }
-}
-
-fn is_among(words: &str, word: &str) -> bool {
-    words.split(' ').any(|known| known == word)
 }
 
 struct Walk<'a> {

@@ -5,6 +5,7 @@ use hyper::{HeaderMap, StatusCode};
 
 use super::policy::Grant;
 use crate::gateway::http::keep;
+use crate::text::is_among;
 
 /// All that a download needs, besides the version of an API. A login, a cookie or a method override is not among them.
 const OF_DOWNLOADS: &str = "accept accept-encoding accept-language cache-control git-protocol if-match \
@@ -12,10 +13,6 @@ const OF_DOWNLOADS: &str = "accept accept-encoding accept-language cache-control
 /// These describe one connection, or could make a shared front end pick another site.
 const OF_THE_HOP: &str = "alt-svc connection expect forwarded host http2-settings keep-alive proxy-authenticate \
     proxy-authorization proxy-connection te trailer transfer-encoding upgrade x-forwarded-host x-host";
-
-fn is_among(names: &str, name: &str) -> bool {
-    names.split_whitespace().any(|known| known == name)
-}
 
 pub fn is_of_the_hop(name: &str) -> bool {
     is_among(OF_THE_HOP, name)
@@ -34,7 +31,7 @@ pub fn to_server(from_guest: &HeaderMap, grant: Grant, upgrades: bool) -> Header
             is_among(OF_DOWNLOADS, name) || name.ends_with("-version")
         }
     };
-    with_upgrade(keep(from_guest, |name, _| passes(name)), upgrades)
+    with_upgrade(keep(from_guest, passes), upgrades)
 }
 
 /// The user never allowed a link's host, so it gets no word of the guest's.
@@ -47,7 +44,7 @@ pub fn to_link() -> HeaderMap {
 
 pub fn to_guest(from_server: &HeaderMap, status: StatusCode) -> HeaderMap {
     let upgrades = status == StatusCode::SWITCHING_PROTOCOLS && asks_for_websocket(from_server);
-    with_upgrade(keep(from_server, |name, _| !is_of_the_hop(name)), upgrades)
+    with_upgrade(keep(from_server, |name| !is_of_the_hop(name)), upgrades)
 }
 
 fn with_upgrade(mut headers: HeaderMap, upgrades: bool) -> HeaderMap {

@@ -11,7 +11,7 @@ use url::Url;
 
 use crate::registry::{Ecosystem, Registry};
 
-/// Unpacked. The longest pages of the public registries are under half of this.
+/// As sent, and unpacked.
 pub const MAX_PAGE_BYTES: u64 = 256 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
