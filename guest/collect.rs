@@ -9,9 +9,10 @@ use tokio::io::{AsyncWriteExt, BufReader};
 use yolo_protocol::link::{Opener, Purpose};
 use yolo_protocol::message::{Collect, Collected, Keep};
 
+use crate::checkout::{copy_with_time, seed_git_dir};
 use crate::git::{self, Git};
 use crate::stage::stage_workspace;
-use crate::workspace::{GIT_DIR, RESULT, SCRATCH, copy_with_time, seed_git_dir};
+use crate::workspace::{GIT_DIR, RESULT, SCRATCH};
 
 const MAX_LEFT_OUT_NAMED: usize = 20;
 const ROOT: u32 = 0;
@@ -58,11 +59,12 @@ fn fresh_git_dir(keep: Keep) -> Result<Git> {
     if keep != Keep::Nothing {
         let mut alternates = File::options().append(true).open(format!("{dir}/objects/info/alternates"))?;
         writeln!(alternates, "{GIT_DIR}/objects")?;
-        for name in ["index", "info/exclude"] {
-            let theirs = Path::new(GIT_DIR).join(name);
-            if theirs.is_file() {
-                copy_with_time(&theirs, &Path::new(&dir).join(name))?;
-            }
+        let [index, exclude] = ["index", "info/exclude"].map(|name| Path::new(GIT_DIR).join(name));
+        if index.is_file() {
+            copy_with_time(&index, &Path::new(&dir).join("index"))?;
+        }
+        if exclude.is_file() {
+            fs::write(format!("{dir}/info/exclude"), crate::layers::without_rules(fs::read(exclude)?))?;
         }
     }
     Ok(Git { dir, user: ROOT })

@@ -1,6 +1,7 @@
 //! Running the command, and leaving no process behind it.
 
-use std::ffi::CString;
+use std::ffi::{CString, OsString};
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
@@ -17,7 +18,7 @@ use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{interval, timeout};
-use yolo_protocol::layout::{UID, WORKSPACE};
+use yolo_protocol::layout::{START_LOG, UID, WORKSPACE};
 use yolo_protocol::link::{Opener, Purpose};
 use yolo_protocol::message::{Exec, Exit, Request};
 
@@ -29,6 +30,7 @@ use crate::{Control, conversation, pressure, system};
 const STOP_GRACE: Duration = Duration::from_secs(3);
 /// A process stuck in the kernel must not hold up the result.
 const KILL_PATIENCE: Duration = Duration::from_secs(10);
+const SLOW_START: Duration = Duration::from_secs(60);
 const KILLED: u8 = 128 + libc::SIGKILL as u8;
 
 pub async fn run(exec: &Exec, link: &Opener, control: &mut Control) -> Result<Exit> {
@@ -36,36 +38,81 @@ pub async fn run(exec: &Exec, link: &Opener, control: &mut Control) -> Result<Ex
     // The folder where yolo was called may be one that the base lacks.
     create_for_user(FILES.as_ref(), exec.folder.as_ref())?;
     exec.conversation.as_deref().map(conversation::restore).transpose()?;
-    exec.files.iter().try_for_each(system::add)?;
+    system::within(system::ROOT, || exec.files.iter().try_for_each(system::add))?;
     let network = Network::start(link).await?;
     for &address in &exec.forwards {
         network.forward(address).await;
     }
 
     let mut out_of_disk = false;
-    let code = match spawn(exec, link).await? {
-        Ok(main) => tokio::select! {
-            code = supervise(main, control, &network) => code?,
-            () = watch_disk(&mut out_of_disk) => unreachable!("the watch has no end"),
-        },
-        Err(code) => code,
+    let (code, start_failed) = tokio::select! {
+        ending = start_and_run(exec, link, control, &network) => ending?,
+        () = watch_disk(&mut out_of_disk) => unreachable!("the watch has no end"),
     };
     out_of_disk |= pressure::disk_is_full();
 
     signal_all(Signal::KILL);
     let _ = timeout(KILL_PATIENCE, reap(None)).await;
-    Ok(Exit { code, out_of_disk, out_of_memory: pressure::memory_ran_out() })
+    Ok(Exit { code, start_failed, out_of_disk, out_of_memory: pressure::memory_ran_out() })
 }
 
-/// Gives the new process, or the status with which a shell would have failed to start it.
-async fn spawn(exec: &Exec, link: &Opener) -> Result<Result<Pid, u8>> {
+/// Returns the exit status, and whether it is that of the start command.
+async fn start_and_run(
+    exec: &Exec,
+    link: &Opener,
+    control: &mut Control,
+    network: &Network,
+) -> Result<(u8, bool)> {
     let stdin = input_pipe(link).await?;
     let stdout = output_pipe(link, Purpose::Stdout).await?;
     let separate = output_pipe(link, Purpose::Stderr).await?;
-    let mut stderr = if exec.merge_output { stdout.try_clone()? } else { separate };
+    let stderr = if exec.merge_output { stdout.try_clone()? } else { separate };
 
-    let (program, arguments) = exec.argv.split_first().context("the command is empty")?;
-    let folder = CString::new(Path::new(WORKSPACE).join(&exec.folder).into_os_string().into_vec())?;
+    if let Some(start) = &exec.start {
+        // A file, because the servers that it leaves running would write into the command's output.
+        let log = system::within(system::ROOT, || Ok(File::create(START_LOG)?))?;
+        fchown(&log, Some(UID), Some(UID))?;
+        let streams = (File::open("/dev/null")?.into(), log.try_clone()?.into(), log.into());
+        let started = match spawn(start, "".as_ref(), exec, streams)? {
+            Ok(process) => tokio::select! {
+                ending = supervise(process, control, network) => ending?,
+                () = mention_slow_start(&stderr) => unreachable!("it has no end"),
+            },
+            Err(code) => Ending::Exited(code),
+        };
+        if let Ending::Exited(code @ 1..) | Ending::Stopped(code) = started {
+            let mut log = tokio::fs::File::open(format!("{}{START_LOG}", system::ROOT)).await?;
+            tokio::io::copy(&mut log, &mut pipe::Sender::from_owned_fd(stderr.into())?).await?;
+            return Ok((code, true));
+        }
+    }
+    let code =
+        match spawn(&exec.argv, exec.folder.as_ref(), exec, (stdin.into(), stdout.into(), stderr.into()))? {
+            Ok(process) => {
+                let (Ending::Exited(code) | Ending::Stopped(code)) =
+                    supervise(process, control, network).await?;
+                code
+            }
+            Err(code) => code,
+        };
+    Ok((code, false))
+}
+
+async fn mention_slow_start(mut stderr: &io::PipeWriter) {
+    tokio::time::sleep(SLOW_START).await;
+    let _ = writeln!(stderr, "`start` is still running; to leave a server running, end its command with &");
+    std::future::pending().await
+}
+
+/// Gives the new process, or the status with which a shell would have failed to start it.
+fn spawn(
+    argv: &[OsString],
+    folder: &Path,
+    exec: &Exec,
+    (stdin, stdout, stderr): (OwnedFd, OwnedFd, OwnedFd),
+) -> Result<Result<Pid, u8>> {
+    let (program, arguments) = argv.split_first().context("the command is empty")?;
+    let folder = CString::new(Path::new(WORKSPACE).join(folder).into_os_string().into_vec())?;
     let mut command = Command::new(program);
     command.args(arguments).env_clear().envs(exec.env.iter().cloned());
     command.stdin(stdin).stdout(stdout).stderr(stderr.try_clone()?);
@@ -75,11 +122,11 @@ async fn spawn(exec: &Exec, link: &Opener) -> Result<Result<Pid, u8>> {
     Ok(match command.spawn() {
         Ok(child) => Ok(Pid::from_child(&child)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            writeln!(stderr, "{}: command not found in the VM", program.display())?;
+            writeln!(File::from(stderr), "{}: command not found in the VM", program.display())?;
             Err(127)
         }
         Err(error) => {
-            writeln!(stderr, "{}: {error}", program.display())?;
+            writeln!(File::from(stderr), "{}: {error}", program.display())?;
             Err(126)
         }
     })
@@ -120,18 +167,26 @@ async fn watch_disk(was_full: &mut bool) {
     }
 }
 
-/// Waits for the command's exit status.
-async fn supervise(main: Pid, control: &mut Control, network: &Network) -> Result<u8> {
+enum Ending {
+    Exited(u8),
+    /// At the host's request.
+    Stopped(u8),
+}
+
+async fn supervise(main: Pid, control: &mut Control, network: &Network) -> Result<Ending> {
     loop {
         let request = tokio::select! {
-            code = reap(Some(main)) => return code,
+            code = reap(Some(main)) => return code.map(Ending::Exited),
             request = control.receive() => request?,
         };
-        let Request::Forward(address) = request else { break };
-        network.forward(address).await;
+        match request {
+            Request::Forward(address) => network.forward(address).await,
+            Request::Clock(time) => crate::clock::catch_up(time)?,
+            _ => break,
+        }
     }
     signal_all(Signal::TERM);
-    timeout(STOP_GRACE, reap(Some(main))).await.unwrap_or(Ok(KILLED))
+    timeout(STOP_GRACE, reap(Some(main))).await.unwrap_or(Ok(KILLED)).map(Ending::Stopped)
 }
 
 /// Reaps children, orphans included, until `main` has exited or none is left.

@@ -1,13 +1,18 @@
 //! PID 1 of a yolo VM. It boots knowing nothing about the run, then does what the host asks.
 
 mod boot;
+mod checkout;
+mod clock;
 mod collect;
 mod command;
 mod conversation;
 mod git;
+mod image;
+mod layers;
 mod mounts;
 mod net;
 mod pressure;
+mod seal;
 mod stage;
 mod system;
 mod transport;
@@ -39,12 +44,20 @@ async fn serve() -> Result<()> {
     let link = Opener::new(transport::connect()?);
     let mut control = Control::new(link.open(Purpose::Control).await?);
     control.send(&Reply::Hello { version: VERSION.into() }).await?;
+    let mut before = seal::Before::default();
     loop {
         let reply = match control.receive().await? {
             Request::Prepare(prepare) => workspace::prepare(&prepare).await.map(|()| Reply::Prepared),
-            Request::Exec(exec) => command::run(&exec, &link, &mut control).await.map(Reply::Exited),
+            Request::Exec(exec) => {
+                if exec.builds_layer {
+                    before = seal::Before::note(&exec)?;
+                }
+                command::run(&exec, &link, &mut control).await.map(Reply::Exited)
+            }
+            Request::Unpack(layers) => image::unpack(layers).map(|()| Reply::Unpacked),
+            Request::Seal => seal::seal(&before).map(Reply::Sealed),
             // These crossed the command's own exit.
-            Request::Stop | Request::Forward(_) => continue,
+            Request::Stop | Request::Forward(_) | Request::Clock(_) => continue,
             Request::Collect(collect) => collect::send(&collect, &link).await.map(Reply::Collected),
             Request::Archive(folder) => conversation::send(&folder, &link).await.map(|()| Reply::Archived),
         };

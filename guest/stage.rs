@@ -1,4 +1,5 @@
-//! Making the index equal the workspace, less ignored files. `git add --all` alone would miss edits
+//! Making the index equal the workspace, less ignored files and those of the setup layer.
+//! `git add --all` alone would miss edits
 //! behind index flags, and would store a nested repository as a link to a commit that nobody has.
 
 use std::collections::HashSet;
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use crate::git::Git;
+use crate::layers;
 use crate::workspace::FILES;
 
 const GITLINK_MODE: &[u8] = b"160000";
@@ -27,11 +29,16 @@ pub async fn stage_workspace(git: &Git, base: Option<&str>, without: &[String]) 
     let mut left_out = Vec::new();
     // Opening one nested repository can reveal another.
     let mut seen = HashSet::new();
+    let mut meets_layer = false;
     loop {
         let list = ["ls-files", "-zv", "--stage", "--others", "--killed", "--exclude-standard"];
         let listing = git.run(&[&list, &scope[..]].concat(), b"").await?;
         let mut edits = Vec::new();
         for line in records(&listing) {
+            if line.strip_prefix(b"? ").is_some_and(layers::has) {
+                meets_layer = true;
+                continue;
+            }
             match Obstacle::of(line)? {
                 Some((path, _)) if !seen.insert(path.to_vec()) => {}
                 Some((path, Obstacle::Flagged { entry })) => {
@@ -51,7 +58,9 @@ pub async fn stage_workspace(git: &Git, base: Option<&str>, without: &[String]) 
         git.run(&["update-index", "--add", "--replace", "-z", "--index-info"], &edits).await?;
     }
 
-    if git.run(&[&["add", "--all", "--ignore-errors"], &scope[..]].concat(), b"").await.is_err() {
+    if meets_layer
+        || git.run(&[&["add", "--all", "--ignore-errors"], &scope[..]].concat(), b"").await.is_err()
+    {
         left_out.extend(add_what_git_takes(git, &scope).await?);
     }
     Ok(left_out)
@@ -59,9 +68,13 @@ pub async fn stage_workspace(git: &Git, base: Option<&str>, without: &[String]) 
 
 /// One path can make git store none, so this halves the list until it has found each such path.
 async fn add_what_git_takes(git: &Git, scope: &[&str]) -> Result<Vec<Vec<u8>>> {
-    let unstaged = [&["ls-files", "-z", "--modified", "--others", "--exclude-standard"], scope].concat();
-    let listing = git.run(&unstaged, b"").await?;
-    let paths = records(&listing).collect::<Vec<_>>();
+    let list = [&["ls-files", "-zt", "--modified", "--others", "--exclude-standard"], scope].concat();
+    let unstaged = async || -> Result<Vec<Vec<u8>>> {
+        let listing = git.run(&list, b"").await?;
+        let lines = records(&listing).filter(|line| !line.strip_prefix(b"? ").is_some_and(layers::has));
+        Ok(lines.map(|line| line[2..].into()).collect())
+    };
+    let paths = unstaged().await?;
     let (mut batches, mut failures) = (vec![&paths[..]], 0);
     while let Some(batch) = batches.pop().filter(|_| failures < MAX_FAILED_BATCHES) {
         let add = ["update-index", "--add", "--remove", "--replace", "-z", "--stdin"];
@@ -70,7 +83,7 @@ async fn add_what_git_takes(git: &Git, scope: &[&str]) -> Result<Vec<Vec<u8>>> {
             failures += 1;
         }
     }
-    Ok(records(&git.run(&unstaged, b"").await?).map(Vec::from).collect())
+    unstaged().await
 }
 
 enum Obstacle<'a> {

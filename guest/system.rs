@@ -1,18 +1,19 @@
-//! The root folder that the command sees: the base system, writable, with the workspace in it.
+//! The root folder that the command sees: the base system or an image under any layers, writable, with the workspace in it.
 
 use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::fchown;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{PermissionsExt, chroot, fchown};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use rustix::mount::{UnmountFlags, unmount};
 use rustix::process::{Gid, Uid, chdir, pivot_root, setsid};
 use rustix::thread::{UnshareFlags, set_thread_gid, set_thread_groups, set_thread_uid, unshare_unsafe};
-use yolo_protocol::layout::{HOME, SHARE, UID, WORKSPACE};
+use yolo_protocol::layout::{BASE, HOME, SHARE, UID, WORKSPACE};
 use yolo_protocol::message::SystemFile;
 
+use crate::layers;
 use crate::mounts::{bind, mount, overlay};
 use crate::workspace::{FILES, GIT_DIR, create_for_user};
 
@@ -21,20 +22,39 @@ pub const ROOT: &str = "/run/yolo/system";
 pub const CHANGES: &str = "/run/yolo/scratch/system";
 
 pub fn mount_root() -> Result<()> {
-    overlay("/", CHANGES, ROOT)?;
+    overlay(&layers::systems().join(":"), CHANGES, ROOT)?;
     mount("tmpfs", "run", &format!("{ROOT}/run"), "mode=755")?;
     for path in ["/dev", "/proc", "/sys", SHARE, GIT_DIR] {
         bind(path, &format!("{ROOT}{path}"))?;
     }
+    fs::create_dir(format!("{ROOT}/run/lock"))?;
+    fs::set_permissions(format!("{ROOT}/run/lock"), PermissionsExt::from_mode(0o1777))?;
+    if layers::has_image() {
+        fs::create_dir_all(format!("{ROOT}{BASE}"))?;
+        rustix::mount::mount_bind("/", format!("{ROOT}{BASE}"))?;
+    }
     bind(FILES, &format!("{ROOT}{WORKSPACE}"))
 }
 
+/// Does `work` with `root` as the root folder, so that the absolute links in there lead where they should.
+pub fn within<T: Send>(root: &str, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let work = || {
+        // SAFETY: this thread gets a root and a current folder of its own, and keeps the descriptor table.
+        unsafe { unshare_unsafe(UnshareFlags::FS) }?;
+        chroot(root)?;
+        chdir("/")?;
+        work()
+    };
+    std::thread::scope(|scope| scope.spawn(work).join().expect("it does not panic"))
+}
+
+/// Call it [`within`] the root.
 pub fn add(SystemFile { path, text }: &SystemFile) -> Result<()> {
     let add = || -> Result<()> {
-        let target = PathBuf::from(format!("{ROOT}{path}"));
+        let target = Path::new(path);
         let in_home = Path::new(path).strip_prefix(HOME).ok().and_then(Path::parent);
         match in_home {
-            Some(folder) => drop(create_for_user(format!("{ROOT}{HOME}").as_ref(), folder)?),
+            Some(folder) => drop(create_for_user(HOME.as_ref(), folder)?),
             None => fs::create_dir_all(target.parent().context("it has no folder")?)?,
         }
         let mut file = File::options().create(true).append(true).open(target)?;

@@ -1,24 +1,26 @@
 //! The workspace: the host's read-only worktree under an overlay whose changes go to the scratch disk.
 
 use std::fs::{self, File};
-use std::os::unix::fs::{chown, lchown};
+use std::os::unix::fs::chown;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use anyhow::{Context, Result};
 use rustix::mount::MountFlags;
-use rustix::time::ClockId;
+
 use yolo_protocol::layout::{SHARE, SHARE_TAG, UID, share};
 use yolo_protocol::message::{Prepare, Workspace};
 
-use crate::git::Git;
 use crate::mounts::{bind, mount, mount_with, overlay};
+use crate::{checkout, layers};
 
 const SCRATCH_DISK: &str = "/dev/vdb";
 const RESULT_DISK: &str = "/dev/vdc";
 
 pub const SCRATCH: &str = "/run/yolo/scratch";
+/// All that was written in the workspace.
+pub const CHANGES: &str = "/run/yolo/scratch/workspace";
 /// Room for building the result that the command cannot have filled.
 pub const RESULT: &str = "/run/yolo/result";
 /// The workspace, as PID 1 sees it.
@@ -30,7 +32,7 @@ pub const GIT_DIR: &str = "/run/yolo/git";
 const SYNC_INTERVAL: Duration = Duration::from_secs(2);
 
 pub async fn prepare(prepare: &Prepare) -> Result<()> {
-    rustix::time::clock_settime(ClockId::Realtime, prepare.clock.duration_since(UNIX_EPOCH)?.try_into()?)?;
+    crate::clock::set(prepare.clock)?;
     fs::write("/dev/urandom", prepare.entropy)?;
 
     mount_with(MountFlags::RDONLY, "virtiofs", SHARE_TAG, SHARE, "")?;
@@ -39,33 +41,28 @@ pub async fn prepare(prepare: &Prepare) -> Result<()> {
     mount_with(MountFlags::NOATIME, "ext4", SCRATCH_DISK, SCRATCH, "noinit_itable,dioread_lock")?;
     mount("ext4", RESULT_DISK, RESULT, "noinit_itable,nobarrier")?;
 
-    let worktree = format!("{SHARE}/{}", share::WORKTREE);
-    let changes = format!("{SCRATCH}/workspace");
+    layers::mount(&prepare.layers)?;
+
     let git_dir = format!("{SCRATCH}/git");
+    let lower = [share::COPIED, share::WORKTREE].map(|name| format!("{SHARE}/{name}"));
+    let lower =
+        lower.into_iter().chain([layers::WORKSPACE.into()]).filter(|folder| Path::new(folder).is_dir());
+    let lower = lower.collect::<Vec<_>>().join(":");
     if prepare.workspace == Workspace::Recovered {
         // As an upper layer again, the changes would name lower files by the earlier share's node ids.
-        let layers = format!("lowerdir={changes}:{worktree},redirect_dir=follow,xino=on");
+        let layers = format!("lowerdir={CHANGES}:{lower},redirect_dir=follow,xino=on");
         mount_with(MountFlags::RDONLY, "overlay", "overlay", FILES, &layers)?;
+        bind(&git_dir, GIT_DIR)?;
+    } else if prepare.workspace == Workspace::Empty {
+        [FILES, GIT_DIR].iter().try_for_each(fs::create_dir_all)?;
     } else {
-        seed_git_dir(&git_dir)?;
-        fs::create_dir(&changes)?;
-        let pointer = format!("{changes}/.git");
-        fs::write(&pointer, format!("gitdir: {GIT_DIR}\n"))?;
-        chown(&pointer, Some(UID), Some(UID))?;
-        chown(&changes, Some(UID), Some(UID))?;
-        overlay(&worktree, &changes, FILES)?;
-    }
-    bind(&git_dir, GIT_DIR)?;
-
-    let git = Git { dir: GIT_DIR.into(), user: UID };
-    if let Workspace::Commit(commit) | Workspace::FilesOf(commit) = &prepare.workspace {
-        // Unlike `reset --hard`, this looks only at the files that differ.
-        let has_base = git.line(&["rev-parse", "--verify", "HEAD"]).await.is_ok();
-        let trees = if has_base { &["HEAD", commit][..] } else { &[commit.as_str()] };
-        git.line(&[&["read-tree", "-m", "-u"], trees].concat()).await?;
-    }
-    if let Workspace::Commit(commit) = &prepare.workspace {
-        git.line(&["update-ref", "HEAD", commit]).await?;
+        fs::create_dir(CHANGES)?;
+        checkout::create(&git_dir, CHANGES)?;
+        chown(CHANGES, Some(UID), Some(UID))?;
+        overlay(&lower, CHANGES, FILES)?;
+        bind(&git_dir, GIT_DIR)?;
+        checkout::advance(&prepare.workspace).await?;
+        layers::settle().context("cannot lay the workspace over the setup layer")?;
     }
     keep_synced(File::open(SCRATCH)?).context("cannot write to the scratch disk")
 }
@@ -81,33 +78,6 @@ pub fn create_for_user(top: &Path, folder: &Path) -> Result<PathBuf> {
         }
     }
     Ok(path)
-}
-
-/// Makes a git directory at the base, from what the host generated.
-pub fn seed_git_dir(target: &str) -> Result<()> {
-    copy_for_user(&Path::new(SHARE).join(share::SEED), target.as_ref())
-        .context("cannot create the git directory")
-}
-
-fn copy_for_user(source: &Path, target: &Path) -> io::Result<()> {
-    if source.is_dir() {
-        fs::create_dir(target)?;
-        for entry in fs::read_dir(source)? {
-            let name = entry?.file_name();
-            copy_for_user(&source.join(&name), &target.join(&name))?;
-        }
-    } else {
-        copy_with_time(source, target)?;
-    }
-    lchown(target, Some(UID), Some(UID))
-}
-
-/// Git distrusts the index entries that are as new as the index, so a copy must not look newer.
-pub fn copy_with_time(source: &Path, target: &Path) -> io::Result<()> {
-    let mut source = File::open(source)?;
-    let mut target = File::create(target)?;
-    io::copy(&mut source, &mut target)?;
-    target.set_modified(source.metadata()?.modified()?)
 }
 
 /// The first sync is waited for, because the host then takes the disk for one that can be recovered.

@@ -12,6 +12,7 @@ mod host;
 mod http;
 mod image;
 mod process;
+mod project;
 mod registry;
 mod repo;
 mod run;

@@ -6,6 +6,15 @@ pub const USER: &str = "agent";
 pub const UID: u32 = 1000;
 pub const HOME: &str = "/home/agent";
 pub const WORKSPACE: &str = "/workspace";
+/// Where the start command and its servers write.
+pub const START_LOG: &str = "/run/yolo/start.log";
+/// Where a command that runs in an image finds the base system.
+pub const BASE: &str = "/run/yolo/base";
+/// What the base system lends to an image that lacks it. It is last on the PATH.
+pub const LENT: &str = "/opt/yolo/lent";
+
+/// When every file of the base seems last modified: before any layer was built, and alike in each run.
+pub const CHECKOUT_TIME: u32 = 1_000_000_000;
 
 /// The tag of the one virtio-fs device.
 pub const SHARE_TAG: &str = "yolo";
@@ -16,18 +25,22 @@ pub const SHARE: &str = "/run/yolo/share";
 pub mod share {
     /// The checkout of the base.
     pub const WORKTREE: &str = "worktree";
+    /// The ignored files that the user named.
+    pub const COPIED: &str = "copied";
     /// An object folder with all that the base reaches.
     pub const HISTORY: &str = "history";
     /// What the guest's git directory starts as.
     pub const SEED: &str = "seed";
     /// The agent's program.
     pub const AGENT: &str = "agent";
-    /// What an earlier VM left for this one, in the two entries below.
+    /// What an earlier VM left for this one, in the entries below.
     pub const EARLIER: &str = "earlier";
     /// An object folder with what a commit to check out adds to the history.
     pub const OBJECTS: &str = "objects";
     /// An archive of an agent's conversation.
     pub const CONVERSATION: &str = "conversation";
+    /// The paths of the base that differ from what setup saw, each ended by a NUL.
+    pub const OUTDATED: &str = "outdated";
 }
 
 /// The initramfs folder of kernel modules, which are loaded in name order.

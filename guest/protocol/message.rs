@@ -19,6 +19,12 @@ pub enum Request {
     Stop,
     /// While the command runs, have one more loopback address lead to the host's. It has no answer.
     Forward(SocketAddr),
+    /// While the command runs, the host's time. It has no answer.
+    Clock(SystemTime),
+    /// Make the system out of this many of an image's layers. Answered by [`Reply::Unpacked`].
+    Unpack(usize),
+    /// Make the scratch disk into a layer. Answered by [`Reply::Sealed`].
+    Seal,
     /// Send the workspace as a pack. Answered by [`Reply::Collected`].
     Collect(Collect),
     /// Send this folder below the home folder as an archive. Answered by [`Reply::Archived`].
@@ -33,6 +39,8 @@ pub enum Reply {
     },
     Prepared,
     Exited(Exit),
+    Unpacked,
+    Sealed(Sealed),
     Collected(Collected),
     Archived,
     /// The request failed, for this reason.
@@ -44,11 +52,29 @@ pub struct Prepare {
     pub clock: SystemTime,
     pub entropy: [u8; 32],
     pub workspace: Workspace,
+    /// What each disk after the first three holds.
+    pub layers: Vec<Layer>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Layer {
+    /// It takes the base system's place.
+    Image,
+    Tools,
+    Setup,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Sealed {
+    /// The first few tracked paths that the command changed, which the layer leaves out.
+    pub changed: Vec<String>,
 }
 
 /// What the workspace starts as.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Workspace {
+    /// No repository at all.
+    Empty,
     Base,
     /// This commit, checked out over the base.
     Commit(String),
@@ -61,6 +87,10 @@ pub enum Workspace {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Exec {
     pub argv: Vec<OsString>,
+    /// What runs to its end first, at the top of the workspace.
+    pub start: Option<Vec<OsString>>,
+    /// Whether [`Request::Seal`] may follow.
+    pub builds_layer: bool,
     pub env: Vec<(String, String)>,
     /// Where to start, relative to the workspace.
     pub folder: OsString,
@@ -84,6 +114,8 @@ pub struct SystemFile {
 pub struct Exit {
     /// As a shell reports it: 128 plus the number of a fatal signal.
     pub code: u8,
+    /// Whether that is the status of [`Exec::start`], so that the command never ran.
+    pub start_failed: bool,
     pub out_of_memory: bool,
     pub out_of_disk: bool,
 }

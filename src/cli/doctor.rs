@@ -71,7 +71,7 @@ impl Doctor {
         }
 
         if let Some(settings) = &settings {
-            settings.distrust.iter().for_each(|problem| list.advise("trust", Err(problem.clone().into())));
+            settings.notices.iter().for_each(|problem| list.advise("trust", Err(problem.clone().into())));
             list.advise("network", Ok(format!("a VM can {}", settings.access.describe(settings.net))));
         }
         let (roster, agents) =

@@ -62,7 +62,7 @@ impl Continue {
         self.options.pr |= self.review;
         let inherited_check =
             earlier.record.report.check.as_ref().filter(|_| self.options.attempts.check.is_none());
-        let flags = self.agents.over(self.options.layer()).over(inherited(&earlier)?);
+        let flags = self.agents.over(self.options.layer(&repo)?).over(inherited(&earlier)?);
         let mut launch = Launch::new(host, repo, self.options, flags)?;
         launch.check_folder = inherited_check.map_or(launch.check_folder, |check| check.folder.to_path());
         launch.inheritance.pull_request.clone_from(&follow_up.inheritance.pull_request);

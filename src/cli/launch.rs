@@ -39,7 +39,7 @@ impl Launch {
             ("--retries", flags.retries > Some(0)),
         ];
         let settings = Settings::load(&host, Some(&repo), flags)?;
-        if let Some(Problem { message, hint, .. }) = &settings.distrust {
+        for Problem { message, hint, .. } in &settings.notices {
             terminal::notice(message, hint.as_deref());
         }
         settings.access.secrets.iter().try_for_each(|rule| Secret::find(&host, rule).map(drop))?;

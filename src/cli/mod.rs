@@ -7,6 +7,7 @@ mod diff;
 mod doctor;
 mod follow_up;
 mod image;
+mod init;
 mod launch;
 mod log;
 mod ls;
@@ -74,6 +75,7 @@ enum Command {
     Allow(allow::Allow),
     Recover(recover::Recover),
     Doctor(doctor::Doctor),
+    Init(init::Init),
     Trust(trust::Trust),
     #[command(subcommand)]
     Image(image::Image),
@@ -121,6 +123,7 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Allow(command) => block_on(command.run(host)),
         Command::Recover(command) => block_on(command.run(host)),
         Command::Doctor(command) => block_on(command.run(host)),
+        Command::Init(command) => block_on(command.run(host)),
         Command::Trust(command) => block_on(command.run(host)),
         Command::Image(command) => block_on(command.run(host)),
         Command::Share(_) => unreachable!("it was run above"),

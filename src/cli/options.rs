@@ -8,9 +8,11 @@ use bytesize::ByteSize;
 
 use super::pr::PrOptions;
 use crate::agent::AgentChoice;
-use crate::config::{Layer, units};
+use crate::config::{Environment, Layer, Script, units};
 use crate::error::Problem;
 use crate::gateway::{Access, Cap, Mode, Pattern, SecretRule};
+use crate::image::oci::Source;
+use crate::repo::Repo;
 use crate::run::Delivery;
 use crate::vm::VmmChoice;
 
@@ -38,6 +40,9 @@ pub struct RunOptions {
 
     #[command(flatten)]
     pub attempts: AttemptOptions,
+
+    #[command(flatten)]
+    environment: EnvironmentOptions,
 
     #[command(flatten)]
     network: NetworkOptions,
@@ -79,6 +84,30 @@ pub struct AttemptOptions {
     /// Run this many VMs at once [default: what the host holds, counting other runs]
     #[arg(short, long, value_name = "N", value_parser = units::count)]
     jobs: Option<u32>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Environment")]
+struct EnvironmentOptions {
+    /// Use this container image as the VM's system: a registry's reference, or the path of an archive
+    #[arg(long, value_name = "REF")]
+    image: Option<Source>,
+
+    /// Run this shell command once, in a VM of its own, and cache what it makes; '' runs none [default: detected]
+    #[arg(long, value_name = "CMD")]
+    setup: Option<String>,
+
+    /// Fetch the image, install the tools and run the setup again
+    #[arg(long)]
+    fresh: bool,
+
+    /// Bring this ignored file or folder into the VM; it never comes back; may be repeated
+    #[arg(long, value_name = "PATH")]
+    copy: Vec<PathBuf>,
+
+    /// Bring the ignored files that match back into the run's record; may be repeated
+    #[arg(long, value_name = "GLOB", value_parser = units::glob)]
+    keep: Vec<String>,
 }
 
 #[derive(clap::Args)]
@@ -163,9 +192,25 @@ impl AgentOptions {
 }
 
 impl RunOptions {
-    pub fn layer(&self) -> Layer {
+    pub fn layer(&self, repo: &Repo) -> Result<Layer> {
+        let EnvironmentOptions { image, setup, fresh, copy, keep } = &self.environment;
+        let from_top = |path: &PathBuf| {
+            let resolved = match repo.checkout.as_ref().and_then(|top| path.strip_prefix(top).ok()) {
+                Some(below) => units::below_top("".as_ref(), below),
+                None => units::below_top(&repo.subfolder, path),
+            };
+            resolved.map_err(|hint| Problem::usage(format!("cannot copy {}", path.display()), hint))
+        };
         let (AttemptOptions { check, protect, jobs, .. }, network) = (&self.attempts, &self.network);
-        Layer {
+        Ok(Layer {
+            environment: Environment {
+                image: image.clone(),
+                setup: setup.as_ref().map(|text| Script::given(text, &repo.subfolder)),
+                fresh: *fresh,
+                ..Environment::default()
+            },
+            copy: copy.iter().map(from_top).collect::<Result<_, _>>()?,
+            keep: keep.clone(),
             timeout: self.timeout,
             disk: self.disk,
             env: self.env.clone(),
@@ -181,7 +226,7 @@ impl RunOptions {
                 registry_tokens: network.registry_token.clone(),
             },
             ..self.machine.layer()
-        }
+        })
     }
 
     pub fn delivery(&self) -> Result<Delivery> {

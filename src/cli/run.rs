@@ -32,7 +32,8 @@ impl Run {
         } else {
             Box::new(tokio::io::stdin())
         };
-        let (repo, flags) = (repo_here(&host).await?, self.options.layer());
+        let repo = repo_here(&host).await?;
+        let flags = self.options.layer(&repo)?;
         let (base, ()) = tokio::try_join!(repo.base(self.base.as_deref()), repo.check_subfolder())?;
         Launch::new(host, repo, self.options, flags)?.go(base, Job::Command(self.command), input).await
     }

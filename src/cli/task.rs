@@ -43,7 +43,8 @@ impl Task {
             !prompt.is_empty() || self.issue.is_some(),
             prompt::empty("yolo task \"fix the failing test\"")
         );
-        let (repo, flags) = (repo_here(&host).await?, self.agents.over(self.options.layer()));
+        let repo = repo_here(&host).await?;
+        let flags = self.agents.over(self.options.layer(&repo)?);
         let (base, ()) = tokio::try_join!(repo.base(self.base.as_deref()), repo.check_subfolder())?;
         let mut launch = Launch::new(host, repo, self.options, flags)?;
         if let Some(reference) = &self.issue {

@@ -11,8 +11,9 @@ use clap::ValueEnum;
 use toml::{Spanned, Value};
 
 use self::Scope::{Anyone, Trusted, User};
-use super::{Layer, tables, units};
+use super::{Layer, Script, tables, units};
 use crate::error::{Problem, nearest};
+use crate::project;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -43,7 +44,20 @@ const SETTINGS: &[(&str, Scope, Reader)] = &[
     ("env", Anyone, read_variables),
     ("check", Anyone, |layer, value| set(&mut layer.check, value, |text| Ok(text.into()))),
     ("protect", Anyone, |layer, value| fill(&mut layer.protect, value, units::glob)),
+    ("packages", Anyone, |layer, value| {
+        fill(&mut layer.environment.packages, value, project::debian_package)
+    }),
+    ("setup", Anyone, |layer, value| read_script(&mut layer.environment.setup, value)),
+    ("setup_inputs", Anyone, |layer, value| {
+        fill(layer.environment.setup_inputs.insert(Vec::new()), value, units::glob)
+    }),
+    ("start", Anyone, |layer, value| read_script(&mut layer.environment.start, value)),
+    ("keep", Anyone, |layer, value| fill(&mut layer.keep, value, units::glob)),
     ("budget", Anyone, |layer, value| set(&mut layer.budget, value, str::parse)),
+    ("image", Trusted, |layer, value| set(&mut layer.environment.image, value, str::parse)),
+    ("copy", Trusted, |layer, value| {
+        fill(&mut layer.copy, value, |text| units::below_top("".as_ref(), text.as_ref()))
+    }),
     ("net", Trusted, |layer, value| set(&mut layer.net, value, choice)),
     ("allow", Trusted, |layer, value| fill(&mut layer.access.allow, value, str::parse)),
     ("allow_write", Trusted, |layer, value| fill(&mut layer.access.allow_write, value, str::parse)),
@@ -57,6 +71,7 @@ const SETTINGS: &[(&str, Scope, Reader)] = &[
     ("providers", Trusted, tables::providers),
     ("debian_mirror", Trusted, |layer, value| set(&mut layer.debian_mirror, value, url)),
     ("prices", User, tables::prices),
+    ("layer_cache", User, |layer, value| set(&mut layer.environment.layer_cache, value, units::size)),
     ("jobs", User, |layer, value| set(&mut layer.jobs, value, units::count)),
     ("forge", User, |layer, value| set(&mut layer.forge, value, str::parse)),
     ("vmm", User, |layer, value| set(&mut layer.vmm, value, choice)),
@@ -151,6 +166,12 @@ fn list<T>(value: &Value, parse: fn(&str) -> Result<T, String>) -> Result<Vec<T>
 
 fn fill<T>(field: &mut Vec<T>, value: &Value, parse: fn(&str) -> Result<T, String>) -> Result<(), String> {
     *field = list(value, parse)?;
+    Ok(())
+}
+
+/// A list is a script's lines.
+fn read_script(field: &mut Option<Script>, value: &Value) -> Result<(), String> {
+    *field = Some(Script::given(&list(value, |line| Ok(line.to_owned()))?.join("\n"), "".as_ref()));
     Ok(())
 }
 

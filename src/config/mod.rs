@@ -1,17 +1,21 @@
 //! Settings, weakest first: defaults, the repository's `yolo.toml`, the user's file, flags.
 
+mod devcontainer;
+mod environment;
 mod file;
 mod tables;
 mod trust;
 pub mod units;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use url::Url;
 
+pub use self::environment::{Environment, Script};
 use self::file::Author;
 pub use self::trust::Grants;
 use self::units::show_size;
@@ -52,6 +56,9 @@ pub struct Layer {
     pub budget: Option<Cap>,
     pub prices: Prices,
     pub roster: Roster,
+    pub environment: Environment,
+    pub copy: Vec<PathBuf>,
+    pub keep: Vec<String>,
 }
 
 impl Layer {
@@ -87,6 +94,9 @@ impl Layer {
             provider_tools: self.provider_tools.or(weaker.provider_tools),
             budget: self.budget.or(weaker.budget),
             prices: weaker.prices.into_iter().chain(self.prices).collect(),
+            environment: self.environment.over(weaker.environment),
+            copy: [weaker.copy, self.copy].concat(),
+            keep: [weaker.keep, self.keep].concat(),
             roster: Roster {
                 customs: weaker.roster.customs.into_iter().chain(self.roster.customs).collect(),
                 providers: weaker.roster.providers.into_iter().chain(self.roster.providers).collect(),
@@ -114,8 +124,13 @@ pub struct Settings {
     pub budget: Option<Cap>,
     pub prices: Prices,
     pub roster: Roster,
-    /// What to tell the user, if part of `yolo.toml` waits for trust.
-    pub distrust: Option<Problem>,
+    pub environment: Environment,
+    /// Ignored files and folders to bring in, from the top of the checkout.
+    pub copy: Vec<PathBuf>,
+    /// Patterns as for `protect`, of ignored files to bring back.
+    pub keep: Vec<String>,
+    /// What to tell the user about settings that are left out.
+    pub notices: Vec<Problem>,
 }
 
 /// The part of a repository's `yolo.toml` that needs the user's trust.
@@ -177,7 +192,10 @@ impl Settings {
             budget: layer.budget,
             prices: layer.prices,
             roster: layer.roster,
-            distrust,
+            environment: layer.environment,
+            copy: layer.copy,
+            keep: layer.keep,
+            notices: Vec::from_iter(distrust),
         })
     }
 }

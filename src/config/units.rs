@@ -1,5 +1,6 @@
 //! Values that are written alike in a flag and in a file.
 
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -62,6 +63,21 @@ pub fn glob(text: &str) -> Result<String, String> {
         return Ok(text.into());
     }
     Err("write a pattern for files in the repository, such as 'tests/' or '*_test.go'".into())
+}
+
+/// A path that is written in `subfolder`, from the top of the checkout.
+pub fn below_top(subfolder: &Path, path: &Path) -> Result<PathBuf, String> {
+    let mut resolved = subfolder.to_owned();
+    let is_inside = path.components().all(|part| match part {
+        Component::Normal(name) => {
+            resolved.push(name);
+            true
+        }
+        Component::ParentDir => resolved.pop(),
+        part => part == Component::CurDir,
+    });
+    let is_below = is_inside && resolved != Path::new("");
+    is_below.then_some(resolved).ok_or("name a file or folder inside the repository, such as: .env".into())
 }
 
 pub fn port(text: &str) -> Result<u16, String> {

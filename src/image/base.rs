@@ -26,7 +26,8 @@ pub const SUITE: &str = "trixie";
 /// The same path on the host and in the guest.
 pub const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 const PACKAGES: &str = "git,sudo,curl,ca-certificates,gcc,g++,libc6-dev,make,python3,python3-pip,python3-venv,\
-    python3-dev,nodejs,npm,ripgrep,less,patch,procps,mount,passwd,kmod,erofs-utils,xz-utils,zstd";
+    python3-dev,nodejs,npm,ripgrep,less,patch,procps,mount,passwd,kmod,erofs-utils,xz-utils,zstd,\
+    bzip2,unzip,pkgconf,libssl-dev,git-lfs,busybox-static";
 /// What the guest needs before it can mount the base system, which holds the other modules.
 const MODULES: &str = "virtio_blk overlay erofs vmw_vsock_virtio_transport";
 const DPKG_OPTIONS: [&str; 4] = [

@@ -8,6 +8,9 @@ root=$1
 export APT_CONFIG="$MMDEBSTRAP_APT_CONFIG"
 kernel=$(apt-cache depends "$YOLO_KERNEL_PACKAGE" | sed -n 's/^ *Depends: \(linux-image-.*\)/\1/p')
 (cd "$root/tmp" && apt-get download "$kernel")
+# Only for the defaults in its go.env.
+go=$(apt-cache depends golang-go | sed -n 's/^ *Depends: \(golang-.*-go\)$/\1/p')
+(cd "$root/tmp" && apt-get download "$go")
 
 # Given no mirror, mmdebstrap names its own. This system's sources came from the host.
 env -i PATH="$PATH" mmdebstrap --quiet --dry-run --mode=chrootless --variant=custom \
@@ -42,11 +45,14 @@ print("pip-files", f"https://{PyPI.file_storage_domain}/")
 IN_PYTHON
 registry=$(npm config get registry --cache=/tmp/npm --no-update-notifier)
 echo "npm $registry" >>parts/registries
+dpkg-deb --fsys-tarfile golang-*.deb | tar -xO --wildcards '*/go.env' |
+    sed -n 's/^GOPROXY=\([^,]*\).*/go \1/p; s|^GOSUMDB=|go-sums https://|p' >>parts/registries
 
 useradd --create-home --shell /bin/bash --uid "$YOLO_UID" "$YOLO_USER"
 printf '%s ALL=(ALL:ALL) NOPASSWD: ALL\nDefaults !fqdn\n' "$YOLO_USER" >/etc/sudoers.d/yolo
 chmod 440 /etc/sudoers.d/yolo
 git config --system safe.directory '*'
+git config --system --remove-section filter.lfs || true
 ln -s python3 /usr/bin/python
 
 # These came from the host, and a mirror's or a proxy's URL may hold a password.

@@ -4,3 +4,4 @@ mod apt;
 pub mod base;
 mod cache;
 pub mod npm;
+pub mod oci;

@@ -92,3 +92,8 @@ impl Registries {
         search.found
     }
 }
+
+/// The conda-forge channel, which only a VM that installs toolchains is given.
+pub async fn conda_forge(_host: &Host, _image: &BaseImage) -> Option<Registry> {
+    None
+}

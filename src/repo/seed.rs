@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use yolo_protocol::layout::{SHARE, UID, share};
+use yolo_protocol::layout::{CHECKOUT_TIME, SHARE, UID, share};
 
 use super::git::quoted;
 use super::{Identity, Repo, limits};
@@ -70,13 +70,20 @@ pub fn copy_rules(host: &Host, repo: &Repo, git_dir: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Makes the checkout's index valid in the guest, where another user owns every file.
+/// Makes the checkout's index valid in the guest, where every file has another owner and time.
 pub fn hand_over_index(worktree: &Path, seed: &Path) -> Result<Vec<git2::IndexEntry>> {
     let repository = git2::Repository::open(worktree)?;
     fs::copy(repository.path().join("index"), seed.join("index"))?;
     let mut index = git2::Index::open_ext(&seed.join("index"), repository.object_format())?;
-    let entries =
-        index.iter().map(|entry| git2::IndexEntry { uid: UID, gid: UID, ..entry }).collect::<Vec<_>>();
+    let entries = index
+        .iter()
+        .map(|entry| git2::IndexEntry {
+            uid: UID,
+            gid: UID,
+            mtime: git2::IndexTime::new(CHECKOUT_TIME as i32, 0),
+            ..entry
+        })
+        .collect::<Vec<_>>();
     entries.iter().try_for_each(|entry| index.add(entry))?;
     // This restores the index's cache of trees, which spares the guest from hashing them all.
     index.write_tree_to(&repository)?;

@@ -115,6 +115,8 @@ impl<'a> Boundary<'a> {
         env.extend(own.into_iter().map(|(name, value)| (name.into(), value)));
         Exec {
             argv,
+            start: None,
+            builds_layer: false,
             env: env.into_iter().collect(),
             folder: folder.into(),
             merge_output: true,

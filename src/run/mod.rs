@@ -263,7 +263,7 @@ pub async fn trial_boot(
     reporter.waiting("starting a VM");
     let boot = async {
         VmFolder::create_scratch_disk(host, &scratch, settings.size.disk).await?;
-        let vm = VmFolder::create(host, folder.path().join("vm"), image, &scratch).await?;
+        let vm = VmFolder::create(host, folder.path().join("vm"), image, &scratch, &[]).await?;
         vmms.boot(host, vm, &[], settings.size, reporter).await
     };
     interrupts.cancel(boot).await.map(|_| started.elapsed())

@@ -57,7 +57,7 @@ impl Site<'_> {
         let roots = own
             .chain(self.folder.stage().shared_folders())
             .map(|(name, folder)| Root { name: name.into(), folder });
-        let vm = VmFolder::create(host, bay.0.join("vm"), &self.image, &bay.scratch_disk()).await?;
+        let vm = VmFolder::create(host, bay.0.join("vm"), &self.image, &bay.scratch_disk(), &[]).await?;
         let mut guest = vmms.boot(host, vm, &roots.collect::<Vec<_>>(), settings.size, reporter).await?;
         self.subjects.wait().await;
         match guest.prepare(workspace).await {

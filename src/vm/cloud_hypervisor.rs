@@ -14,7 +14,7 @@ use futures::FutureExt;
 use yolo_protocol::layout::{SHARE_TAG, VSOCK_ARGUMENT, VSOCK_PORT};
 
 use super::confinement::{self, Program};
-use super::folder::{DISKS, INITRAMFS, KERNEL, SHARE_SOCKET};
+use super::folder::{INITRAMFS, KERNEL, SHARE_SOCKET};
 use super::{Started, VmFolder, Vmm, command_line, machine};
 use crate::error::Problem;
 use crate::host::Host;
@@ -69,7 +69,7 @@ impl Vmm for CloudHypervisor {
         // Only the first connection is taken, so a guest that resets cannot come back.
         let link = async move {
             let api = cloud_hypervisor_client::socket_based_api_client(folder.socket(API_SOCKET));
-            api.create_vm(configuration(cpus, memory)).await?;
+            api.create_vm(configuration(folder, cpus, memory)).await?;
             api.boot_vm().await?;
             Ok(links.accept().await?.0)
         };
@@ -77,8 +77,8 @@ impl Vmm for CloudHypervisor {
     }
 }
 
-fn configuration(cpus: u32, memory: ByteSize) -> VmConfig {
-    let disks = DISKS.map(|disk| DiskConfig {
+fn configuration(folder: &VmFolder, cpus: u32, memory: ByteSize) -> VmConfig {
+    let disks = folder.disks().map(|disk| DiskConfig {
         path: Some(disk.name.into()),
         readonly: Some(disk.read_only),
         // Left to guess, it could be led to read a disk that the guest wrote as another format.
@@ -88,7 +88,7 @@ fn configuration(cpus: u32, memory: ByteSize) -> VmConfig {
     VmConfig {
         cpus: Some(CpusConfig { nested: Some(false), ..CpusConfig::new(cpus as i32, cpus as i32) }),
         memory: Some(MemoryConfig { shared: Some(true), ..MemoryConfig::new(memory.0 as i64) }),
-        disks: Some(disks.into()),
+        disks: Some(disks.collect()),
         fs: Some(vec![FsConfig::new(SHARE_TAG.into(), SHARE_SOCKET.into(), 1, 1024)]),
         vsock: Some(VsockConfig::new(GUEST_CID, VSOCK_SOCKET.into())),
         serial: Some(SerialConfig::new(ConsoleMode::Tty)),

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use tokio::process::Command;
+use yolo_protocol::message::Layer;
 
 use super::initramfs;
 use crate::host::{Host, create_private_folder};
@@ -27,13 +28,7 @@ pub struct Disk {
 const SYSTEM: &str = "system";
 const SCRATCH: &str = "scratch";
 const RESULT: &str = "result";
-
-/// In the order in which the guest expects them.
-pub const DISKS: [Disk; 3] = [
-    Disk { name: SYSTEM, read_only: true },
-    Disk { name: SCRATCH, read_only: false },
-    Disk { name: RESULT, read_only: false },
-];
+const UNJOURNALLED: &str = "^has_journal,sparse_super2";
 
 /// The program that formats disks, and its package.
 pub const MKFS: (&str, &str) = ("mkfs.ext4", "e2fsprogs");
@@ -41,18 +36,32 @@ pub const MKFS: (&str, &str) = ("mkfs.ext4", "e2fsprogs");
 pub struct VmFolder {
     path: PathBuf,
     handle: File,
+    layers: Vec<Layer>,
 }
 
 impl VmFolder {
     /// Lays the folder out afresh, over a scratch disk that lies outside it and so can outlive it.
-    pub async fn create(host: &Host, path: PathBuf, image: &BaseImage, scratch: &Path) -> Result<Self> {
+    pub async fn create(
+        host: &Host,
+        path: PathBuf,
+        image: &BaseImage,
+        scratch: &Path,
+        layers: &[(Layer, PathBuf)],
+    ) -> Result<Self> {
         if path.exists() {
             fs::remove_dir_all(&path)?;
         }
         create_private_folder(&path)?;
         // Paths without links in them lead to the same files in a VMM's own root.
-        let folder = Self { handle: File::open(&path)?, path: path.canonicalize()? };
+        let folder = Self {
+            handle: File::open(&path)?,
+            path: path.canonicalize()?,
+            layers: layers.iter().map(|(layer, _)| *layer).collect(),
+        };
+        let layers = layers.iter().map(|(layer, disk)| (name_of(*layer), disk.clone()));
         for (name, target) in [(KERNEL, image.kernel()), (SYSTEM, image.system()), (SCRATCH, scratch.into())]
+            .into_iter()
+            .chain(layers)
         {
             let real = target.canonicalize().with_context(|| format!("cannot find {}", target.display()))?;
             symlink(real, folder.path.join(name))?;
@@ -61,7 +70,7 @@ impl VmFolder {
         let room = ByteSize(fs::metadata(scratch)?.len() * 2);
         let (result, initramfs) = (folder.path.join(RESULT), folder.path.join(INITRAMFS));
         tokio::try_join!(
-            format(host, &result, room, "^has_journal,sparse_super2"),
+            format(host, &result, room, UNJOURNALLED),
             initramfs::write(host, image, &initramfs)
         )?;
         Ok(folder)
@@ -69,6 +78,22 @@ impl VmFolder {
 
     pub async fn create_scratch_disk(host: &Host, path: &Path, size: ByteSize) -> Result<()> {
         format(host, path, size, "sparse_super2").await
+    }
+
+    /// A scratch disk that is to become a layer, and is worthless unless it is finished.
+    pub async fn create_layer_disk(host: &Host, path: &Path, size: ByteSize) -> Result<()> {
+        format(host, path, size, UNJOURNALLED).await
+    }
+
+    pub fn layers(&self) -> impl Iterator<Item = Layer> {
+        self.layers.iter().copied()
+    }
+
+    /// In the order in which the guest expects them.
+    pub fn disks(&self) -> impl Iterator<Item = Disk> {
+        let layers = self.layers().map(|layer| (name_of(layer), true));
+        let all = [(SYSTEM, true), (SCRATCH, false), (RESULT, false)].into_iter().chain(layers);
+        all.map(|(name, read_only)| Disk { name, read_only })
     }
 
     pub fn path(&self) -> &Path {
@@ -101,6 +126,14 @@ impl VmFolder {
 impl Drop for VmFolder {
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(&self.path);
+    }
+}
+
+fn name_of(layer: Layer) -> &'static str {
+    match layer {
+        Layer::Image => "image",
+        Layer::Tools => "tools",
+        Layer::Setup => "setup",
     }
 }
 

@@ -16,7 +16,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::time::{sleep, timeout};
 use yolo_protocol::control::{Control, MAX_MESSAGE_BYTES};
 use yolo_protocol::link::{Acceptor, Acceptors, MAX_STREAMS, Stream};
-use yolo_protocol::message::{Collect, Collected, Exec, Exit, Prepare, Reply, Request, VERSION, Workspace};
+use yolo_protocol::message::{
+    Collect, Collected, Exec, Exit, Prepare, Reply, Request, Sealed, VERSION, Workspace,
+};
 
 use super::machine::Machine;
 use super::share::{self, Root};
@@ -29,6 +31,8 @@ const PREPARE_PATIENCE: Duration = Duration::from_secs(300);
 /// From asking the command to stop, or from its exit, to the end of its output.
 const STOP_PATIENCE: Duration = Duration::from_secs(60);
 const COLLECT_PATIENCE: Duration = Duration::from_secs(30 * 60);
+/// A guest's clock stands still while the host sleeps.
+const CLOCK_INTERVAL: Duration = Duration::from_secs(2);
 const CHUNK_BYTES: usize = 64 << 10;
 
 /// Takes a command's output as it arrives.
@@ -55,7 +59,7 @@ pub struct Guest {
     streams: Acceptors,
     is_idle: bool,
     /// Last, so that it is removed after the processes that use it have ended.
-    _folder: Rc<VmFolder>,
+    folder: Rc<VmFolder>,
 }
 
 impl Guest {
@@ -81,7 +85,7 @@ impl Guest {
         };
         match machine.during(within(patience, "boot", greet)).await {
             Ok((control, streams)) => {
-                Ok(Self { machine, control, streams, is_idle: true, _folder: folder.clone() })
+                Ok(Self { machine, control, streams, is_idle: true, folder: folder.clone() })
             }
             Err(error) => Err(explain(machine, error)
                 .await
@@ -96,15 +100,40 @@ impl Guest {
     }
 
     pub async fn prepare(&mut self, workspace: Workspace) -> Result<()> {
-        let mut entropy = [0; 32];
+        let (mut entropy, layers) = ([0; 32], self.folder.layers().collect());
         getrandom::fill(&mut entropy)?;
+        let prepare = Request::Prepare(Prepare { clock: SystemTime::now(), entropy, workspace, layers });
+        ensure!(
+            self.ask(prepare, PREPARE_PATIENCE, "mount the workspace").await? == Reply::Prepared,
+            OUT_OF_TURN
+        );
+        Ok(())
+    }
+
+    /// Has the guest make its system out of an image's layers.
+    pub async fn unpack(&mut self, layers: usize) -> Result<()> {
+        ensure!(
+            self.ask(Request::Unpack(layers), COLLECT_PATIENCE, "unpack the image").await? == Reply::Unpacked,
+            OUT_OF_TURN
+        );
+        Ok(())
+    }
+
+    /// Has the guest make its scratch disk into a layer.
+    pub async fn seal(&mut self) -> Result<Sealed> {
+        match self.ask(Request::Seal, COLLECT_PATIENCE, "finish the layer").await? {
+            Reply::Sealed(sealed) => Ok(sealed),
+            _ => bail!(OUT_OF_TURN),
+        }
+    }
+
+    async fn ask(&mut self, request: Request, patience: Duration, goal: &str) -> Result<Reply> {
         let control = &mut self.control;
         let conversation = async {
-            send(control, Request::Prepare(Prepare { clock: SystemTime::now(), entropy, workspace })).await?;
-            ensure!(receive(control).await? == Reply::Prepared, OUT_OF_TURN);
-            Ok(())
+            send(control, request).await?;
+            receive(control).await
         };
-        self.machine.during(within(PREPARE_PATIENCE, "mount the workspace", conversation)).await
+        self.machine.during(within(patience, goal, conversation)).await
     }
 
     /// Runs a command to its end. When `stop` is ready first, the command is ended early.
@@ -134,13 +163,14 @@ impl Guest {
                 within(PREPARE_PATIENCE, "take the command", send(control, Request::Exec(exec))).await?;
                 let mut stop = pin!(stop);
                 let reply = loop {
-                    let address = tokio::select! {
+                    let news = tokio::select! {
                         biased;
                         reply = receive(control) => break Some(reply?),
                         () = &mut stop => break None,
-                        Some(address) = forwards.next() => address,
+                        Some(address) = forwards.next() => Request::Forward(address),
+                        () = sleep(CLOCK_INTERVAL) => Request::Clock(SystemTime::now()),
                     };
-                    within(STOP_PATIENCE, "take a port", send(control, Request::Forward(address))).await?;
+                    within(STOP_PATIENCE, "take a message", send(control, news)).await?;
                 };
                 output.hurry();
                 let stopped = async {

@@ -10,7 +10,7 @@ use tokio::task::JoinHandle;
 
 use super::VmFolder;
 use super::confinement::{Access, Confinement, Program, withhold_descriptors};
-use super::folder::{DISKS, INITRAMFS, KERNEL};
+use super::folder::{INITRAMFS, KERNEL};
 use crate::process::{Tethered, tail};
 
 const LAST_LINES: usize = 6;
@@ -29,7 +29,7 @@ pub fn command(program: &Path, folder: &VmFolder) -> Command {
 /// What every VMM needs.
 pub fn confinement(vmm: &Program, folder: &VmFolder) -> anyhow::Result<Confinement> {
     let disks =
-        |read_only| DISKS.iter().filter(move |disk| disk.read_only == read_only).map(|disk| disk.name);
+        |read_only| folder.disks().filter(move |disk| disk.read_only == read_only).map(|disk| disk.name);
     let real = |name| folder.real(name);
     Ok(Confinement::new()?
         .allow(Access::Run, &vmm.files)

@@ -15,7 +15,7 @@ use tokio::process::Command;
 use yolo_protocol::layout::SHARE_TAG;
 
 use super::confinement::{Access, Program};
-use super::folder::{DISKS, INITRAMFS, KERNEL, SHARE_SOCKET};
+use super::folder::{INITRAMFS, KERNEL, SHARE_SOCKET};
 use super::{Started, VmFolder, Vmm, command_line, machine};
 use crate::arch;
 use crate::error::Problem;
@@ -104,7 +104,7 @@ impl Vmm for Qemu {
             .args(["-device", &format!("vhost-user-fs-pci,chardev=share,tag={SHARE_TAG},queue-size=1024")])
             .args(["-chardev", &format!("socket,id=link,fd={LINK_FD}")])
             .args(["-device", "virtio-serial-pci,max_ports=2", "-device", "virtserialport,chardev=link"]);
-        for disk in DISKS {
+        for disk in folder.disks() {
             // By default a full host disk pauses the guest, which would look like a hang.
             let access = if disk.read_only { "readonly=on" } else { "werror=report" };
             command.args(["-drive", &format!("id={0},file={0},format=raw,if=none,{access}", disk.name)]);

@@ -14,6 +14,7 @@ use anyhow::{Context, Result};
 use rustix::fs::{Dir, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use virtiofsd::fuse::ROOT_ID;
+use yolo_protocol::layout::{CHECKOUT_TIME, share};
 
 use super::Root;
 
@@ -61,7 +62,7 @@ impl Tree {
         } else {
             return Err(Errno::NOENT.into());
         };
-        let stat = rustix::fs::fstat(self.open_node(&node, OFlags::PATH)?)?;
+        let stat = self.stat_node(&node)?;
         let id = *self.ids.entry(node).or_insert_with_key(|node| {
             self.nodes.push(node.clone());
             ROOT_ID + self.nodes.len() as u64
@@ -75,7 +76,15 @@ impl Tree {
             stat.st_ino = ROOT_ID;
             return Ok(stat);
         }
-        Ok(rustix::fs::fstat(self.open_node(self.node(id)?, OFlags::PATH)?)?)
+        self.stat_node(self.node(id)?)
+    }
+
+    fn stat_node(&self, node: &Node) -> io::Result<Stat> {
+        let mut stat = rustix::fs::fstat(self.open_node(node, OFlags::PATH)?)?;
+        if self.roots[node.root].0.as_bytes() == share::WORKTREE.as_bytes() {
+            (stat.st_mtime, stat.st_mtime_nsec) = (CHECKOUT_TIME.into(), 0);
+        }
+        Ok(stat)
     }
 
     pub fn link_target(&self, id: u64) -> io::Result<Vec<u8>> {

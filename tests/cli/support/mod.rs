@@ -4,6 +4,7 @@ pub mod gitea;
 pub mod internet;
 pub mod model;
 mod process;
+pub mod registry;
 pub mod server;
 
 use std::ffi::OsStr;

@@ -1,0 +1,1 @@
+//! Container images as the guest's system.

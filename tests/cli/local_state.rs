@@ -1,0 +1,1 @@
+//! Uncommitted work, copied files and kept artefacts.

@@ -1,0 +1,1 @@
+//! Setup layers and services.

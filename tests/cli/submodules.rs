@@ -1,0 +1,1 @@
+//! Submodules and LFS.

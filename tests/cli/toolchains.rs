@@ -1,0 +1,1 @@
+//! Pinned toolchains, which take minutes to install.
