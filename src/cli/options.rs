@@ -8,10 +8,10 @@ use bytesize::ByteSize;
 
 use super::pr::PrOptions;
 use crate::agent::AgentChoice;
-use crate::config::{Environment, Layer, Script, units};
+use crate::config::{Environment, Layer, Script, System, units};
 use crate::error::Problem;
 use crate::gateway::{Access, Cap, Mode, Pattern, SecretRule};
-use crate::image::oci::Source;
+
 use crate::repo::Repo;
 use crate::run::Delivery;
 use crate::vm::VmmChoice;
@@ -89,9 +89,9 @@ pub struct AttemptOptions {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Environment")]
 struct EnvironmentOptions {
-    /// Use this container image as the VM's system: a registry's reference, or the path of an archive
+    /// Use this container image as the VM's system: a registry's reference, or an archive's path; '' uses none
     #[arg(long, value_name = "REF")]
-    image: Option<Source>,
+    image: Option<System>,
 
     /// Run this shell command once, in a VM of its own, and cache what it makes; '' runs none [default: detected]
     #[arg(long, value_name = "CMD")]

@@ -6,7 +6,7 @@ use crate::config::{self, Grants};
 use crate::host::Host;
 use crate::text::name;
 
-/// Let this repository's yolo.toml widen access, until that part of it changes
+/// Let this repository's yolo.toml and dev container widen access, until that part of them changes
 #[derive(clap::Args)]
 pub struct Trust {
     /// Only print what it asks for
@@ -33,7 +33,7 @@ impl Trust {
             return Ok(0);
         }
         let lines = wishes.to_string().lines().map(|line| name(line.as_bytes()) + "\n").collect::<String>();
-        terminal::write(&format!("yolo.toml asks for:\n{}", view::indented(&lines)));
+        terminal::write(&format!("this repository asks for:\n{}", view::indented(&lines)));
         if !self.show {
             grants.trust(&wishes)?;
         }

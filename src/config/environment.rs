@@ -1,25 +1,69 @@
 //! What a run's VMs are made of, and what runs in them before the command.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use bytesize::ByteSize;
+use globset::{GlobBuilder, GlobSet};
 
 use super::devcontainer::Devcontainer;
 use crate::image::oci::Source;
 
 #[derive(Debug, Default)]
 pub struct Environment {
-    pub image: Option<Source>,
+    pub image: Option<System>,
     pub packages: Vec<String>,
     /// An empty one turns off what would be derived.
     pub setup: Option<Script>,
-    pub setup_inputs: Option<Vec<String>>,
+    pub setup_inputs: Option<Patterns>,
     pub start: Option<Script>,
     /// A dev container's variables, which are weaker than the settings' and may name the system's own.
     pub container_env: Vec<(String, String)>,
     /// Whether to build the layers again.
     pub fresh: bool,
     pub layer_cache: Option<ByteSize>,
+}
+
+/// An image, or the base system for an empty text.
+#[derive(Debug, Clone)]
+pub struct System(Option<Source>);
+
+impl FromStr for System {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Some(text.trim()).filter(|text| !text.is_empty()).map(str::parse).transpose().map(Self)
+    }
+}
+
+/// Patterns as in `.gitignore`.
+#[derive(Debug)]
+pub struct Patterns(GlobSet);
+
+impl Patterns {
+    pub fn new(patterns: &[String]) -> Result<Self, String> {
+        let mut set = GlobSet::builder();
+        for pattern in patterns {
+            let name = pattern.trim_end_matches('/');
+            let start = if name.contains('/') { "" } else { "**/" };
+            for end in ["", "/**"] {
+                let glob = format!("{start}{}{end}", name.trim_start_matches("./").trim_start_matches('/'));
+                set.add(
+                    GlobBuilder::new(&glob)
+                        .literal_separator(true)
+                        .build()
+                        .map_err(|error| error.kind().to_string())?,
+                );
+            }
+        }
+        set.build().map(Self).map_err(|error| error.to_string())
+    }
+
+    pub fn matches(&self, path: &[u8]) -> bool {
+        self.0.is_match(OsStr::from_bytes(path))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -42,6 +86,16 @@ impl Script {
 }
 
 impl Environment {
+    pub fn image(&self) -> Option<&Source> {
+        self.image.as_ref()?.0.as_ref()
+    }
+
+    /// Takes an archive's path from the folder of the file that names it.
+    pub(super) fn anchor(&mut self, folder: &Path) {
+        self.image =
+            self.image.take().map(|System(source)| System(source.map(|source| source.anchored(folder))));
+    }
+
     pub(super) fn over(self, weaker: Self) -> Self {
         Self {
             image: self.image.or(weaker.image),
@@ -59,6 +113,12 @@ impl Environment {
 impl From<Devcontainer> for Environment {
     fn from(Devcontainer { image, env, setup, start, .. }: Devcontainer) -> Self {
         let [setup, start] = [setup, start].map(|script| script.map(Script::derived));
-        Self { image, setup, start, container_env: env, ..Self::default() }
+        Self {
+            image: image.map(|image| System(Some(image))),
+            setup,
+            start,
+            container_env: env,
+            ..Self::default()
+        }
     }
 }

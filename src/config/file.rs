@@ -11,6 +11,7 @@ use clap::ValueEnum;
 use toml::{Spanned, Value};
 
 use self::Scope::{Anyone, Trusted, User};
+use super::environment::Patterns;
 use super::{Layer, Script, tables, units};
 use crate::error::{Problem, nearest};
 use crate::project;
@@ -49,7 +50,8 @@ const SETTINGS: &[(&str, Scope, Reader)] = &[
     }),
     ("setup", Anyone, |layer, value| read_script(&mut layer.environment.setup, value)),
     ("setup_inputs", Anyone, |layer, value| {
-        fill(layer.environment.setup_inputs.insert(Vec::new()), value, units::glob)
+        layer.environment.setup_inputs = Some(Patterns::new(&list(value, units::glob)?)?);
+        Ok(())
     }),
     ("start", Anyone, |layer, value| read_script(&mut layer.environment.start, value)),
     ("keep", Anyone, |layer, value| fill(&mut layer.keep, value, units::glob)),
@@ -83,6 +85,7 @@ pub struct File {
     /// What a repository sets only once it is trusted, and the same as it is written.
     pub if_trusted: Layer,
     pub wishes: toml::Table,
+    pub notices: Vec<Problem>,
 }
 
 /// A missing file sets nothing.
@@ -99,10 +102,20 @@ pub fn read(path: &Path, author: Author) -> Result<File> {
     ensure!(metadata.len() <= MAX_FILE_BYTES, unreadable(&"it is over 1 MiB"));
     let bytes = fs::read(path).map_err(|error| unreadable(&error))?;
     let text = crate::text::decode(&bytes).map_err(|error| unreadable(&error))?;
-    parse(&text, author).map_err(|(span, message, hint)| {
+    let mut file = parse(&text, author).map_err(|(span, message, hint)| {
         let line = text[..span.start].matches('\n').count() + 1;
-        Problem::usage(format!("{}:{line}: {message}", path.display()), hint).into()
-    })
+        Problem::usage(format!("{}:{line}: {message}", path.display()), hint)
+    })?;
+    for layer in [&mut file.layer, &mut file.if_trusted] {
+        layer.environment.anchor(path.parent().expect("it is a file"));
+    }
+    let misplaced = file.layer.env.iter().filter(|(name, _)| SETTINGS.iter().any(|(key, ..)| key == name));
+    file.notices.extend(misplaced.map(|(name, _)| {
+        let message =
+            format!("{}: `{name}` stands below [env], so it is a variable and no setting", path.display());
+        Problem::usage(message, "for the setting, move that line above [env]")
+    }));
+    Ok(file)
 }
 
 /// An error is its place, its message and its hint.
@@ -148,6 +161,7 @@ fn scope_of(key: &str, value: &Value, usual: Scope) -> Scope {
         |providers: &toml::Table| providers.values().any(|provider| provider.get("login").is_some());
     match (key, value) {
         ("net", Value::String(mode)) if matches!(mode.as_str(), "off" | "allowlist") => Anyone,
+        ("image", Value::String(image)) if image.is_empty() => Anyone,
         ("providers", Value::Table(providers)) if names_login(providers) => User,
         _ => usual,
     }
@@ -242,9 +256,9 @@ mod tests {
         let lines = "net = 'open'\nnet = 'OPEN'\nallow = 'a.test'\nallow_write = ['a.test']\nhost_port = [5432]
             secret = 'A@a.test'\nregistry_token = 'a.test'\nprovider_tools = true\nretries = 9\nagent = 'codex'
             agents.a = {command = 'a', provider = 'openai'}\nproviders.openai.url = 'http://a.test'
-            debian_mirror = 'http://a.test'";
+            debian_mirror = 'http://a.test'\nimage = 'a.test/image'\ncopy = ['.env']";
         for line in lines.lines() {
-            let File { layer, if_trusted, wishes } = parse(line, Author::Repository).unwrap();
+            let File { layer, if_trusted, wishes, .. } = parse(line, Author::Repository).unwrap();
             assert_eq!((format!("{layer:?}"), wishes), (nothing.clone(), line.parse().unwrap()));
             assert_eq!(format!("{if_trusted:?}"), format!("{:?}", parse(line, Author::User).unwrap().layer));
             assert_ne!(format!("{if_trusted:?}"), nothing);

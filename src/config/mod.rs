@@ -1,8 +1,9 @@
-//! Settings, weakest first: defaults, the repository's `yolo.toml`, the user's file, flags.
+//! Settings, weakest first: defaults, the repository's `devcontainer.json` and `yolo.toml`, the user's file, flags.
 
 mod devcontainer;
 mod environment;
 mod file;
+mod repository;
 mod tables;
 mod trust;
 pub mod units;
@@ -15,8 +16,9 @@ use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use url::Url;
 
-pub use self::environment::{Environment, Script};
+pub use self::environment::{Environment, Script, System};
 use self::file::Author;
+pub use self::repository::wishes;
 pub use self::trust::Grants;
 use self::units::show_size;
 use crate::agent::{AgentChoice, Roster};
@@ -133,41 +135,16 @@ pub struct Settings {
     pub notices: Vec<Problem>,
 }
 
-/// The part of a repository's `yolo.toml` that needs the user's trust.
-pub fn wishes(repo: &Repo) -> Result<toml::Table> {
-    Ok(file_of(repo)?.wishes)
-}
-
-fn file_of(repo: &Repo) -> Result<file::File> {
-    let file = repo.checkout.as_ref().map(|top| file::read(&top.join("yolo.toml"), Author::Repository));
-    Ok(file.transpose()?.unwrap_or_default())
-}
-
-/// What a repository sets, with the hosts that the user has remembered for it.
-fn layer_of(host: &Host, repo: &Repo) -> Result<(Layer, Option<Problem>)> {
-    let (file::File { mut layer, if_trusted, wishes }, grants) = (file_of(repo)?, Grants::of(host, repo));
-    grants.allowances().read().into_iter().for_each(|allowance| layer.access.add(allowance));
-    let why = match grants.trusted() {
-        _ if wishes.is_empty() => return Ok((layer, None)),
-        Some(trusted) if trusted == wishes => return Ok((if_trusted.over(layer), None)),
-        Some(_) => "has changed since you trusted it",
-        None => "is not trusted",
-    };
-    let keys = wishes.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
-    let message = format!("yolo.toml {why}, so these settings are left out: {keys}");
-    Ok((
-        layer,
-        Some(Problem::usage(message, "read them with `yolo trust --show`, and grant them with: yolo trust")),
-    ))
-}
-
 impl Settings {
     pub fn load(host: &Host, repo: Option<&Repo>, flags: Layer) -> Result<Self> {
         let (memory, free_space) = (host::memory(), host::free_space(&host.state())?);
-        let (repository, distrust) = repo.map(|repo| layer_of(host, repo)).transpose()?.unwrap_or_default();
+        let user = file::read(&host.config_file(), Author::User)?;
+        let has_image = [&flags, &user.layer].iter().any(|layer| layer.environment.image.is_some());
+        let (repository, notices) =
+            repo.map(|repo| repository::layer(host, repo, has_image)).transpose()?.unwrap_or_default();
         let widens = !flags.access.is_empty();
-        let user = file::read(&host.config_file(), Author::User)?.layer;
-        let layer = flags.over(user).over(repository.within_reason(memory, free_space));
+
+        let layer = flags.over(user.layer).over(repository.within_reason(memory, free_space));
         let is_offline = layer.net == Some(Mode::Off);
         let closed = Problem::usage(
             "the network is off, so no host, port or secret can be allowed",
@@ -195,7 +172,7 @@ impl Settings {
             environment: layer.environment,
             copy: layer.copy,
             keep: layer.keep,
-            notices: Vec::from_iter(distrust),
+            notices: [notices, user.notices].concat(),
         })
     }
 }

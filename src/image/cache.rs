@@ -25,7 +25,9 @@ pub async fn ensure(
     }
     let parent = target.parent().expect("a cache entry lies in the cache");
     create_private_folder(parent)?;
-    let _lock = lock(&parent.join("lock"), what, reporter).await?;
+    let lock =
+        File::create(parent.join("lock")).with_context(|| format!("cannot write to {}", parent.display()))?;
+    wait_for_lock(&lock, what, reporter).await?;
     if serves() {
         return Ok(());
     }
@@ -47,14 +49,13 @@ pub async fn ensure(
         .with_context(|| format!("cannot create {}", target.display()))
 }
 
-async fn lock(path: &Path, what: &str, reporter: &Reporter) -> Result<File> {
-    let file = File::create(path).with_context(|| format!("cannot create {}", path.display()))?;
+pub async fn wait_for_lock(file: &File, what: &str, reporter: &Reporter) -> Result<()> {
     let mut announced = false;
     loop {
         match file.try_lock() {
-            Ok(()) => return Ok(file),
+            Ok(()) => return Ok(()),
             Err(TryLockError::Error(error)) => {
-                return Err(error).context(format!("cannot lock {}", path.display()));
+                return Err(error).context(format!("cannot lock the cache of {what}"));
             }
             Err(TryLockError::WouldBlock) if announced => tokio::time::sleep(LOCK_POLL_INTERVAL).await,
             Err(TryLockError::WouldBlock) => {

@@ -1,7 +1,8 @@
-//! What a guest is made of: the base system, and a layer for each agent.
+//! What a guest is made of: the base system or an image, cached layers, and a folder for each agent.
 
 mod apt;
 pub mod base;
 mod cache;
+pub mod layers;
 pub mod npm;
 pub mod oci;

@@ -4,11 +4,12 @@ use std::fs;
 use std::io::{Cursor, Write};
 
 use anyhow::Result;
-use yolo_protocol::message::Workspace;
+use yolo_protocol::message::{Layer, Workspace};
 
 use super::check::Checker;
 use super::execute::{Program, Stop, execute};
 use super::plan::{Conversation, Delivery, Job};
+use super::provision::{ScriptFailed, Stack};
 use super::record::{Status, Verdict};
 use super::save::{Saved, Saver};
 use super::site::Bay;
@@ -27,6 +28,7 @@ pub struct Attempter<'a> {
 
 /// What one VM of an attempt starts with.
 struct Turn {
+    stack: Stack,
     workspace: Workspace,
     prompt: String,
     conversation: Option<Conversation>,
@@ -152,6 +154,7 @@ impl Attempter<'_> {
             inheritance.conversation.clone().filter(|earlier| Some(&earlier.agent.name) == name);
         let briefing = if conversation.is_some() { "" } else { &inheritance.briefing };
         Ok(Turn {
+            stack: self.run.provisioner.for_base().await?,
             workspace,
             prompt: format!("{briefing}{}", self.run.plan.job.request().text()),
             conversation,
@@ -160,8 +163,13 @@ impl Attempter<'_> {
 
     async fn retry(&self, saved: &Saved, command: &str, verdict: &Verdict) -> Result<Turn> {
         let (site, attempt) = (self.run.site, self.run.site.attempt(self.index).clone());
-        let mut workspace = Workspace::Base;
+        let (mut workspace, mut stack) = (Workspace::Base, self.run.provisioner.for_base().await?);
         if let Some((quarantine, commit)) = &saved.result {
+            match self.run.provisioner.for_result(quarantine, *commit, &self.reporter).await {
+                // That is what the agent is to mend.
+                Err(error) if error.is::<ScriptFailed>() => {}
+                own => stack = own?,
+            }
             quarantine.export(*commit, &self.bay().objects()).await?;
             workspace = Workspace::Commit(commit.to_string());
         }
@@ -175,7 +183,7 @@ impl Attempter<'_> {
             fs::File::options().append(true).open(site.folder.log(self.index))?,
             "\n[retry] {feedback}\n"
         )?;
-        Ok(Turn { workspace, prompt: briefing + &feedback, conversation })
+        Ok(Turn { stack, workspace, prompt: briefing + &feedback, conversation })
     }
 
     async fn take_turn(&self, turn: Turn, retries: u32, saved: &mut Saved) -> Result<(), Stop> {
@@ -184,6 +192,7 @@ impl Attempter<'_> {
         let start = async {
             let layer =
                 agent.and_then(|agent| agent.package()).map(|package| package.files(&site.context.host));
+            turn.stack.lay(&self.bay())?;
             let guest = site.start(&self.bay(), turn.workspace.clone(), layer, reporter).await?;
             turn.conversation
                 .as_ref()
@@ -225,8 +234,18 @@ impl Attempter<'_> {
             (_, Some(worker)) => worker,
             (Job::Command(argv), None) => {
                 self.reporter.done_waiting();
-                let (exec, input) = (boundary.exec(argv.clone(), folder, own, Vec::new()), input.reader());
-                return Program { title: "the command", exec, gateway, reader: None, input, log, attempt };
+                let (exec, input) =
+                    (boundary.exec(&turn.stack, argv.clone(), folder, own, Vec::new()), input.reader());
+                return Program {
+                    title: "the command",
+                    exec,
+                    gateway,
+                    reader: None,
+                    input,
+                    log,
+                    attempt,
+                    timeout: settings.timeout,
+                };
             }
             (Job::Task { .. }, None) => unreachable!("a task has a worker for every attempt"),
         };
@@ -234,16 +253,30 @@ impl Attempter<'_> {
         let Launch { argv, env, files } = agent.launch(&Brief {
             model: model.as_deref(),
             credential,
-            instructions: &prompts::instructions(site.subjects.wait().await, settings),
+            instructions: &prompts::instructions(
+                site.subjects.wait().await,
+                settings,
+                turn.stack.get(Layer::Setup).is_some(),
+            ),
             resumes: turn.conversation.is_some(),
             has_provider_tools: settings.provider_tools,
         });
         own.extend(env);
-        let mut exec = boundary.exec(argv.into_iter().map(Into::into).collect(), folder, own, files);
+        let mut exec =
+            boundary.exec(&turn.stack, argv.into_iter().map(Into::into).collect(), folder, own, files);
         exec.merge_output = agent.reader().is_none();
         exec.conversation = turn.conversation.and(agent.conversation_folder()).map(String::from);
         let input = Box::new(Cursor::new(turn.prompt));
-        Program { title: agent.title(), exec, gateway, reader: agent.reader(), input, log, attempt }
+        Program {
+            title: agent.title(),
+            exec,
+            gateway,
+            reader: agent.reader(),
+            input,
+            log,
+            attempt,
+            timeout: settings.timeout,
+        }
     }
 }
 

@@ -16,6 +16,7 @@ use yolo_protocol::message::Workspace;
 
 use super::boundary::Boundary;
 use super::execute::{Ending, Program, execute};
+use super::provision::{Provisioner, ScriptFailed, Stack};
 use super::record::{Check, Status, Verdict};
 use super::site::{Bay, Site};
 use crate::error::Problem;
@@ -30,6 +31,7 @@ const LEAST_PATIENCE: Duration = Duration::from_secs(10);
 pub struct Checker<'a> {
     site: &'a Site<'a>,
     boundary: &'a Boundary<'a>,
+    provisioner: &'a Provisioner<'a>,
     pub check: Check,
     pub protection: Protection,
     /// By the tree that the check sees. The base's has no id here.
@@ -39,11 +41,17 @@ pub struct Checker<'a> {
 }
 
 impl<'a> Checker<'a> {
-    pub fn new(site: &'a Site<'a>, boundary: &'a Boundary<'a>, check: Check) -> Self {
+    pub fn new(
+        site: &'a Site<'a>,
+        boundary: &'a Boundary<'a>,
+        provisioner: &'a Provisioner<'a>,
+        check: Check,
+    ) -> Self {
         let protection = Protection::new(&check.protect, &site.ground.repo.subfolder);
         Self {
             site,
             boundary,
+            provisioner,
             check,
             protection,
             verdicts: RefCell::default(),
@@ -89,9 +97,24 @@ impl<'a> Checker<'a> {
         let name = format!("check-{}", self.started.replace(self.started.get() + 1) + 1);
         let (bay, log) = (Bay::named(self.site.folder, &name), format!("{name}.log"));
         let path = self.site.folder.path().join(&log);
-        let started = Instant::now();
-        let gateway = self.boundary.gateway(None);
-        let ending = self.run_in(&bay, result, &gateway, &path, reporter).await;
+        let stack = match result {
+            Some((quarantine, commit)) => self.provisioner.for_result(quarantine, commit, reporter).await,
+            None => self.provisioner.for_fork().await,
+        };
+        let (started, gateway) = (Instant::now(), self.boundary.gateway(None));
+        let ending = match stack.map_err(anyhow::Error::downcast) {
+            Ok(stack) => self.run_in(&bay, &stack, result, &gateway, &path, reporter).await,
+            // A result that cannot be set up has failed, and the setup's log says why.
+            Err(Ok(ScriptFailed { problem, log })) => {
+                let _ = std::fs::rename(log, &path);
+                Ok(Ending {
+                    status: Status::Failed,
+                    problem: Some(Problem::bare(problem)),
+                    ..Ending::default()
+                })
+            }
+            Err(Err(error)) => Err(error),
+        };
         self.longest.set(self.longest.get().max(started.elapsed()));
         // What cannot be removed now goes with the rest of the run's files.
         let _ = bay.remove();
@@ -119,6 +142,7 @@ impl<'a> Checker<'a> {
     async fn run_in(
         &self,
         bay: &Bay,
+        stack: &Stack,
         result: Option<(&Quarantine, Oid)>,
         gateway: &Gateway<'_>,
         log: &Path,
@@ -132,11 +156,12 @@ impl<'a> Checker<'a> {
             None => ground.base.fork.filter(|_| ground.base.fork != ground.base.commit),
         };
         let workspace = commit.map_or(Workspace::Base, |commit| Workspace::Commit(commit.to_string()));
+        stack.lay(bay)?;
         let mut guest = self.site.start(bay, workspace, None, &Reporter::muted()).await?;
         reporter.info(format!("checking in a fresh VM: {}", self.check.command));
         // A failure counts wherever it is in a pipeline, as in `make test | tail`.
         let argv = ["bash", "-o", "pipefail", "-c", &self.check.command].map(Into::into).into();
-        let exec = self.boundary.exec(argv, &self.check.folder.to_path(), Vec::new(), Vec::new());
+        let exec = self.boundary.exec(stack, argv, &self.check.folder.to_path(), Vec::new(), Vec::new());
         let program = Program {
             title: "the check",
             exec,
@@ -145,6 +170,7 @@ impl<'a> Checker<'a> {
             attempt: None,
             input: Box::new(tokio::io::empty()),
             log: log.into(),
+            timeout: ground.settings.timeout,
         };
         Ok(execute(self.site, &mut guest, program, reporter, pending()).await)
     }

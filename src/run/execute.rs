@@ -37,6 +37,7 @@ pub struct Program<'a> {
     pub log: PathBuf,
     /// The attempt whose record follows the traffic as it happens.
     pub attempt: Option<usize>,
+    pub timeout: Duration,
 }
 
 /// Why a program is ended early.
@@ -60,13 +61,13 @@ pub async fn execute(
     reporter: &Reporter,
     halt: impl Future<Output = Stop>,
 ) -> Ending {
-    let Program { title, exec, gateway, reader, input, log, attempt } = program;
+    let Program { title, exec, gateway, reader, input, log, attempt, timeout } = program;
     let execute = async || -> Result<Ending> {
         let transcript = Transcript::open(&log, reader, reporter)?;
         let watch = Watch { site, gateway, transcript: &transcript, attempt, recorded: Cell::default() };
         let stopped = Cell::new(None);
         let stop = async {
-            stopped.set(Some(tokio::select! { stop = halt => stop, stop = watch.trouble() => stop }));
+            stopped.set(Some(tokio::select! { stop = halt => stop, stop = watch.trouble(timeout) => stop }));
             reporter.waiting("stopping");
         };
         let forwards = gateway.network.loopback_besides(exec.forwards.clone()).boxed_local();
@@ -84,7 +85,7 @@ pub async fn execute(
         let (answer, proposed_message) = conclusion.said.as_deref().map(wording::split_answer).unzip();
         Ok(Ending {
             status,
-            exit_code: exit.as_ref().ok().map(|exit| exit.code),
+            exit_code: exit.as_ref().ok().filter(|exit| !exit.start_failed).map(|exit| exit.code),
             answer: answer.filter(|answer| !answer.is_empty()),
             proposed_message: proposed_message.flatten(),
             problem,
@@ -108,8 +109,7 @@ struct Watch<'a> {
 }
 
 impl Watch<'_> {
-    async fn trouble(&self) -> Stop {
-        let timeout = self.site.ground.settings.timeout;
+    async fn trouble(&self, timeout: Duration) -> Stop {
         let mut left = timeout;
         while !left.is_zero() {
             let space = require_space(self.site.folder.work(), SPACE_TO_CONTINUE, "XDG_STATE_HOME");
@@ -164,6 +164,13 @@ fn judge(title: &str, size: Size, exit: &Exit, of_agent: Option<&Conclusion>) ->
     match (succeeded, shortage, failure) {
         (true, shortage, _) => (Status::Done, shortage.map(|(_, problem)| problem)),
         (false, Some((status, problem)), _) => (status, Some(problem)),
+        (false, None, _) if exit.start_failed => {
+            let message = format!("`start` exited with status {}, so {title} did not run", exit.code);
+            (
+                Status::Failed,
+                Some(Problem::failure(message, "its output is above; mend `start` in the settings")),
+            )
+        }
         (false, None, Some(why)) => (Status::Failed, Some(Problem::bare(format!("{title} failed: {why}")))),
         (false, None, None) => {
             (Status::Failed, Some(Problem::bare(format!("{title} exited with status {}", exit.code))))

@@ -13,6 +13,7 @@ mod notices;
 mod plan;
 mod prompts;
 mod proposal;
+mod provision;
 pub mod publish;
 mod ranking;
 pub mod record;
@@ -30,7 +31,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
-use futures::future::{join_all, try_join_all};
+use futures::future::{OptionFuture, join_all, try_join_all};
 use tokio::sync::SetOnce;
 
 use self::attempt::Attempter;
@@ -41,6 +42,7 @@ use self::input::Input;
 pub use self::input::Source;
 pub use self::interrupts::Interrupts;
 pub use self::plan::{Delivery, Ground, Inheritance, Job, Plan};
+use self::provision::Provisioner;
 use self::record::{Record, Status};
 pub use self::save::Saved;
 use self::site::Site;
@@ -53,7 +55,7 @@ use crate::event::Reporter;
 use crate::gateway::Account;
 use crate::host::{Host, require_space};
 use crate::image::base::BaseImage;
-use crate::repo::Identity;
+use crate::repo::{Identity, Survey};
 use crate::vm::{Candidates, VmFolder};
 
 pub const SPACE_TO_START: ByteSize = ByteSize::mib(512);
@@ -78,6 +80,7 @@ struct Run<'a> {
     site: &'a Site<'a>,
     plan: &'a Plan,
     boundary: &'a Boundary<'a>,
+    provisioner: &'a Provisioner<'a>,
     checker: Option<Checker<'a>>,
     input: Input,
     slots: Slots,
@@ -130,12 +133,16 @@ async fn attempt_all(site: &Site<'_>, plan: &Plan, input: Source<'static>) -> Re
     let record = site.record.borrow().clone();
     site.folder.write(&record)?;
     site.folder.stage().create(host, repo, base, &record.author)?;
-    let boundary = &interrupts.cancel(Boundary::new(site, plan)).await?;
+    let (boundary, surveys) = interrupts
+        .cancel(async { futures::try_join!(Boundary::new(site, plan), survey(site.ground)) })
+        .await?;
+    let (boundary, provisioner) = (&boundary, &Provisioner::new(site, &boundary, surveys));
     let run = Run {
         site,
         plan,
         boundary,
-        checker: record.report.check.map(|check| Checker::new(site, boundary, check)),
+        provisioner,
+        checker: record.report.check.map(|check| Checker::new(site, boundary, provisioner, check)),
         input: Input::new(input, plan.attempts, site.folder.work())?,
         slots: Slots::new(host, settings),
         passed: SetOnce::new(),
@@ -164,6 +171,13 @@ async fn attempt_all(site: &Site<'_>, plan: &Plan, input: Source<'static>) -> Re
         bail!(saved.into_iter().flat_map(|saved| saved.problems).next().unwrap_or_else(Problem::interrupted));
     }
     Ok(saved)
+}
+
+/// Of the base and, if it is another commit, the fork.
+async fn survey(Ground { repo, base, .. }: &Ground) -> Result<(Survey, Option<Survey>)> {
+    let fork = OptionFuture::from((base.fork != base.commit).then(|| repo.survey(base.fork)));
+    let (base, fork) = futures::join!(repo.survey(base.commit), fork);
+    Ok((base?, fork.transpose()?))
 }
 
 /// Ranks the attempts, and removes all but the record and any unsaved work.

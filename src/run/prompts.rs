@@ -9,7 +9,9 @@ use crate::text::{headline, name};
 const MAX_CONFLICTS_NAMED: usize = 100;
 
 /// Asking for the commit message here costs no further turn.
-pub fn instructions(subjects: &[String], settings: &Settings) -> String {
+pub fn instructions(subjects: &[String], settings: &Settings, is_set_up: bool) -> String {
+    let setup =
+        if is_set_up { "The project's setup has run, so its dependencies are installed. " } else { "" };
     let (open, close) = MESSAGE_TAGS;
     let examples = subjects.iter().map(|subject| format!("\n{}", headline(subject, 100))).collect::<String>();
     let network = settings.access.describe(settings.net);
@@ -18,7 +20,7 @@ pub fn instructions(subjects: &[String], settings: &Settings) -> String {
         .as_ref()
         .map(|command| format!("Your work will be checked in a fresh VM with: {command}\n"));
     format!(
-        "{}You are working alone in a throwaway VM, with passwordless sudo. It can {network}. All else on the \
+        "{}You are working alone in a throwaway VM, with passwordless sudo. {setup}The VM can {network}. All else on the \
          network is refused; if you need more, say so in your answer. Nobody can answer questions. \
          Whatever you leave in the working tree, less ignored files, is committed for you, so \
          remove any scratch files. If you changed anything, end your final answer with a commit message that \

@@ -1,18 +1,20 @@
 //! What all VMs of a run share, and the bay that each has to itself.
 
 use std::cell::{Ref, RefCell};
+use std::collections::HashSet;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use tokio::sync::SetOnce;
 use yolo_protocol::layout::share;
-use yolo_protocol::message::Workspace;
+use yolo_protocol::message::{Layer, Workspace};
 
 use super::record::{Attempt, Record};
 use super::store::{RunFiles, RunFolder, remove_folder};
 use super::{Context, Ground};
 use crate::event::Reporter;
+use crate::host::Host;
 use crate::image::base::BaseImage;
 use crate::vm::share::Root;
 use crate::vm::{Guest, VmFolder};
@@ -38,7 +40,7 @@ impl Site<'_> {
         self.folder.write(&self.record.borrow())
     }
 
-    /// Boots a guest, which need not wait for the stage, and returns it with its workspace mounted.
+    /// Boots a guest on the layers that were laid in the bay, and returns it with its workspace mounted.
     pub async fn start(
         &self,
         bay: &Bay,
@@ -46,18 +48,39 @@ impl Site<'_> {
         agent: Option<PathBuf>,
         reporter: &Reporter,
     ) -> Result<Guest> {
-        let (host, Ground { settings, vmms, .. }) = (&self.context.host, self.ground);
-        reporter.waiting("starting the VM");
         fs::create_dir_all(bay.objects())?;
         if workspace != Workspace::Recovered {
-            VmFolder::create_scratch_disk(host, &bay.scratch_disk(), settings.size.disk).await?;
+            VmFolder::create_scratch_disk(
+                &self.context.host,
+                &bay.scratch_disk(),
+                self.ground.settings.size.disk,
+            )
+            .await?;
         }
+        self.start_on(&bay.scratch_disk(), bay, workspace, agent, reporter).await
+    }
+
+    /// The boot need not wait for the stage.
+    pub async fn start_on(
+        &self,
+        scratch: &Path,
+        bay: &Bay,
+        workspace: Workspace,
+        agent: Option<PathBuf>,
+        reporter: &Reporter,
+    ) -> Result<Guest> {
+        let (host, Ground { settings, vmms, .. }) = (&self.context.host, self.ground);
+        reporter.waiting("starting the VM");
         let own =
             [(share::EARLIER, bay.earlier())].into_iter().chain(agent.map(|folder| (share::AGENT, folder)));
         let roots = own
-            .chain(self.folder.stage().shared_folders())
+            .chain(self.folder.stage().shared_folders().into_iter().filter(|_| workspace != Workspace::Empty))
+            // What setup sees can end up in its layer, and so in runs that did not name these files.
+            .filter(|(name, _)| *name != share::COPIED || scratch == bay.scratch_disk())
             .map(|(name, folder)| Root { name: name.into(), folder });
-        let vm = VmFolder::create(host, bay.0.join("vm"), &self.image, &bay.scratch_disk(), &[]).await?;
+        // A recovery does without a layer that has left the cache.
+        let layers = bay.layers().into_iter().filter(|(_, disk)| disk.exists()).collect::<Vec<_>>();
+        let vm = VmFolder::create(host, bay.0.join("vm"), &self.image, scratch, &layers).await?;
         let mut guest = vmms.boot(host, vm, &roots.collect::<Vec<_>>(), settings.size, reporter).await?;
         self.subjects.wait().await;
         match guest.prepare(workspace).await {
@@ -67,7 +90,7 @@ impl Site<'_> {
     }
 }
 
-/// The folder of one attempt's or one check's VMs.
+/// The folder of the VMs of one attempt, check or layer.
 pub struct Bay(PathBuf);
 
 impl Bay {
@@ -88,7 +111,8 @@ impl Bay {
         self.0.join("incoming")
     }
 
-    fn earlier(&self) -> PathBuf {
+    /// The guest can read this folder.
+    pub fn earlier(&self) -> PathBuf {
         self.0.join("earlier")
     }
 
@@ -100,6 +124,23 @@ impl Bay {
     /// The guest can read this archive.
     pub fn conversation(&self) -> PathBuf {
         self.earlier().join(share::CONVERSATION)
+    }
+
+    pub fn outdated(&self) -> PathBuf {
+        self.earlier().join(share::OUTDATED)
+    }
+
+    /// Where the links to the layers' disks are, if the VM has those layers.
+    pub fn layers(&self) -> [(Layer, PathBuf); 3] {
+        [(Layer::Image, "image"), (Layer::Tools, "tools"), (Layer::Setup, "setup")]
+            .map(|(layer, name)| (layer, self.0.join(name)))
+    }
+
+    /// The disks of the layers in every run's bays, some of which may wait for a recovery.
+    pub fn layers_under_work(host: &Host) -> HashSet<PathBuf> {
+        let runs = RunFiles::with_work(host).into_iter().flat_map(|run| fs::read_dir(run.work()));
+        let links = runs.flatten().flatten().flat_map(|bay| Self(bay.path()).layers());
+        links.filter_map(|(_, link)| link.canonicalize().ok()).collect()
     }
 
     pub fn remove(&self) -> Result<()> {
