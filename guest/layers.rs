@@ -15,7 +15,7 @@ use yolo_protocol::message::Layer;
 use crate::mounts::mount_with;
 use crate::workspace::{FILES, GIT_DIR};
 
-const IMAGE: &str = "/run/yolo/layers/image";
+pub const IMAGE: &str = "/run/yolo/layers/image";
 const TOOLS: &str = "/run/yolo/layers/tools";
 const SETUP: &str = "/run/yolo/layers/setup";
 /// The untracked files that setup made.

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{PermissionsExt, chroot, fchown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, chroot, fchown};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -30,10 +30,25 @@ pub fn mount_root() -> Result<()> {
     fs::create_dir(format!("{ROOT}/run/lock"))?;
     fs::set_permissions(format!("{ROOT}/run/lock"), PermissionsExt::from_mode(0o1777))?;
     if layers::has_image() {
+        copy_folders(format!("{}/system/run", layers::IMAGE).as_ref(), format!("{ROOT}/run").as_ref())?;
         fs::create_dir_all(format!("{ROOT}{BASE}"))?;
         rustix::mount::mount_bind("/", format!("{ROOT}{BASE}"))?;
     }
     bind(FILES, &format!("{ROOT}{WORKSPACE}"))
+}
+
+/// An image's servers expect their folders in `/run`, which starts empty.
+fn copy_folders(source: &Path, target: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(source).into_iter().flatten() {
+        let entry = entry?;
+        let (folder, copy) = (entry.metadata()?, target.join(entry.file_name()));
+        if folder.is_dir() && fs::create_dir(&copy).is_ok() {
+            fs::set_permissions(&copy, folder.permissions())?;
+            chown(&copy, Some(folder.uid()), Some(folder.gid()))?;
+            copy_folders(&entry.path(), &copy)?;
+        }
+    }
+    Ok(())
 }
 
 /// Does `work` with `root` as the root folder, so that the absolute links in there lead where they should.

@@ -97,6 +97,10 @@ struct EnvironmentOptions {
     #[arg(long, value_name = "CMD")]
     setup: Option<String>,
 
+    /// Take no toolchain, setup or dev container from the project's own files
+    #[arg(long)]
+    no_detect: bool,
+
     /// Fetch the image, install the tools and run the setup again
     #[arg(long)]
     fresh: bool,
@@ -193,7 +197,7 @@ impl AgentOptions {
 
 impl RunOptions {
     pub fn layer(&self, repo: &Repo) -> Result<Layer> {
-        let EnvironmentOptions { image, setup, fresh, copy, keep } = &self.environment;
+        let EnvironmentOptions { image, setup, no_detect, fresh, copy, keep } = &self.environment;
         let from_top = |path: &PathBuf| {
             let resolved = match repo.checkout.as_ref().and_then(|top| path.strip_prefix(top).ok()) {
                 Some(below) => units::below_top("".as_ref(), below),
@@ -206,6 +210,7 @@ impl RunOptions {
             environment: Environment {
                 image: image.clone(),
                 setup: setup.as_ref().map(|text| Script::given(text, &repo.subfolder)),
+                detect: no_detect.then_some(false),
                 fresh: *fresh,
                 ..Environment::default()
             },

@@ -21,6 +21,8 @@ pub struct Environment {
     pub start: Option<Script>,
     /// A dev container's variables, which are weaker than the settings' and may name the system's own.
     pub container_env: Vec<(String, String)>,
+    /// Whether the project's own files are followed.
+    pub detect: Option<bool>,
     /// Whether to build the layers again.
     pub fresh: bool,
     pub layer_cache: Option<ByteSize>,
@@ -104,6 +106,7 @@ impl Environment {
             setup_inputs: self.setup_inputs.or(weaker.setup_inputs),
             start: self.start.or(weaker.start),
             container_env: [weaker.container_env, self.container_env].concat(),
+            detect: self.detect.or(weaker.detect),
             fresh: self.fresh || weaker.fresh,
             layer_cache: self.layer_cache.or(weaker.layer_cache),
         }

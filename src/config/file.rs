@@ -45,6 +45,7 @@ const SETTINGS: &[(&str, Scope, Reader)] = &[
     ("env", Anyone, read_variables),
     ("check", Anyone, |layer, value| set(&mut layer.check, value, |text| Ok(text.into()))),
     ("protect", Anyone, |layer, value| fill(&mut layer.protect, value, units::glob)),
+    ("detect", Anyone, |layer, value| set(&mut layer.environment.detect, value, switch)),
     ("packages", Anyone, |layer, value| {
         fill(&mut layer.environment.packages, value, project::debian_package)
     }),

@@ -138,13 +138,13 @@ pub struct Settings {
 impl Settings {
     pub fn load(host: &Host, repo: Option<&Repo>, flags: Layer) -> Result<Self> {
         let (memory, free_space) = (host::memory(), host::free_space(&host.state())?);
-        let user = file::read(&host.config_file(), Author::User)?;
-        let has_image = [&flags, &user.layer].iter().any(|layer| layer.environment.image.is_some());
-        let (repository, notices) =
-            repo.map(|repo| repository::layer(host, repo, has_image)).transpose()?.unwrap_or_default();
         let widens = !flags.access.is_empty();
+        let user = file::read(&host.config_file(), Author::User)?;
+        let own = flags.over(user.layer);
+        let (repository, notices) =
+            repo.map(|repo| repository::layer(host, repo, &own.environment)).transpose()?.unwrap_or_default();
 
-        let layer = flags.over(user.layer).over(repository.within_reason(memory, free_space));
+        let layer = own.over(repository.within_reason(memory, free_space));
         let is_offline = layer.net == Some(Mode::Off);
         let closed = Problem::usage(
             "the network is off, so no host, port or secret can be allowed",

@@ -5,7 +5,7 @@ use toml::Table;
 
 use super::devcontainer::{self, Devcontainer};
 use super::file::{self, Author, File};
-use super::{Grants, Layer};
+use super::{Environment, Grants, Layer};
 use crate::error::Problem;
 use crate::host::Host;
 use crate::repo::Repo;
@@ -28,16 +28,17 @@ fn files(repo: &Repo) -> Result<(File, Devcontainer)> {
     Ok((file::read(&top.join("yolo.toml"), Author::Repository)?, devcontainer::read(top).unwrap_or_default()))
 }
 
-/// With the hosts that the user has remembered for it, and what to tell the user. `has_image` says whether
-/// stronger settings choose the system.
-pub fn layer(host: &Host, repo: &Repo, has_image: bool) -> Result<(Layer, Vec<Problem>)> {
+/// With the hosts that the user has remembered for it, and what to tell the user. `stronger` is
+/// what the user's own settings say.
+pub fn layer(host: &Host, repo: &Repo, stronger: &Environment) -> Result<(Layer, Vec<Problem>)> {
     let ((File { mut layer, if_trusted, wishes, mut notices }, mut container), grants) =
         (files(repo)?, Grants::of(host, repo));
     grants.allowances().read().into_iter().for_each(|allowance| layer.access.add(allowance));
     let mut trusted = grants.trusted().unwrap_or_default();
     let trusted_image = trusted.remove(CONTAINER_IMAGE);
 
-    let is_outranked = has_image || wishes.contains_key("image") || layer.environment.image.is_some();
+    let is_outranked =
+        stronger.image.is_some() || wishes.contains_key("image") || layer.environment.image.is_some();
     if trusted == wishes {
         layer = if_trusted.over(layer);
     } else if !wishes.is_empty() {
@@ -49,6 +50,9 @@ pub fn layer(host: &Host, repo: &Repo, has_image: bool) -> Result<(Layer, Vec<Pr
         ));
     }
 
+    if stronger.detect.or(layer.environment.detect) == Some(false) {
+        return Ok((layer, notices));
+    }
     match container.image.take().filter(|_| !is_outranked) {
         // Its commands and variables were written for that image.
         Some(image) if trusted_image != Some(image.to_string().into()) => {

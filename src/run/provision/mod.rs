@@ -120,7 +120,7 @@ impl<'a> Provisioner<'a> {
         let outcome = self.stacks.borrow_mut().entry(key.clone()).or_default().clone();
         let assemble = async || {
             let builds = self.builds.get();
-            let stack = self.assemble(recipe, subject, &key, reporter).await;
+            let stack = Box::pin(self.assemble(recipe, subject, &key, reporter)).await;
             if self.builds.get() != builds {
                 self.layers.evict(&Bay::layers_under_work(&self.site.context.host));
             }
@@ -271,7 +271,7 @@ fn excuse(layer: Result<Layer>, script: &Script, what: &str, reporter: &Reporter
         let hint = problem
             .hint
             .clone()
-            .unwrap_or("give your own command with --setup CMD, or none with: --setup ''".into());
+            .unwrap_or("give your own command with --setup CMD, or install nothing with: --no-detect".into());
         reporter.notice(format!("{problem}, so the run goes on without {what}"), Some(hint));
         return Ok(None);
     }

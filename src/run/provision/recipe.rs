@@ -20,8 +20,12 @@ pub struct Recipe {
 impl Recipe {
     pub fn new(Survey { listing, files }: Survey, settings: &Settings, subfolder: &Path) -> Self {
         let environment = &settings.environment;
-        let project =
-            project::detect(&files, &Surroundings { subfolder, has_image: environment.image().is_some() });
+        let surroundings = Surroundings { subfolder, has_image: environment.image().is_some() };
+        let project = if environment.detect == Some(false) {
+            Project::default()
+        } else {
+            project::detect(&files, &surroundings)
+        };
         let tools = project.tools.script(&environment.packages);
         let setup = environment.setup.clone().or_else(|| project.setup.clone().map(Script::derived));
         let setup = setup.filter(|script| !script.text.trim().is_empty());
