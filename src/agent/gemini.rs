@@ -1,7 +1,7 @@
 //! Gemini CLI.
 
 use serde_json::{Value, json};
-use yolo_protocol::layout::HOME;
+use yolo_protocol::layout::{HOME, LENT};
 
 use super::{Agent, Brief, Launch, Reader, Step, gateway_url, in_layer, text};
 use crate::gateway::{GOOGLE, PLACEHOLDER_KEY};
@@ -34,8 +34,9 @@ impl Agent for Gemini {
     }
 
     fn launch(&self, brief: &Brief) -> Launch {
-        // By its whole path, so that a Node that the agent installs does not take its place.
-        let mut argv = vec!["/usr/bin/node".into(), in_layer("bundle/gemini.js")];
+        // By its whole path, so that the Node of a project or an image does not take its place.
+        let node = format!(r#"[ -e {LENT}/nodejs ] && exec {LENT}/nodejs "$@"; exec /usr/bin/node "$@""#);
+        let mut argv = vec!["/bin/sh".into(), "-c".into(), node, "node".into(), in_layer("bundle/gemini.js")];
         argv.extend(["--yolo", "--skip-trust", "--output-format=stream-json"].map(String::from));
         argv.extend(brief.model.map(|model| format!("--model={model}")));
         argv.extend(brief.resumes.then(|| "--resume=latest".into()));
