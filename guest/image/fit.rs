@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::Result;
-use yolo_protocol::layout::{LENT, WORKSPACE};
+use yolo_protocol::layout::WORKSPACE;
 
 use super::files::{lines_of, link, make_folder, put, remove, rewrite, set_mode};
 
@@ -56,7 +56,5 @@ pub fn settings() -> Result<()> {
     for path in ["/etc/gitconfig", "/usr/local/etc/gitconfig"] {
         rewrite(path, 0o644, lines_of(path) + "[safe]\n\tdirectory = *\n")?;
     }
-    // A login shell's profile resets PATH.
-    let path = format!("case :$PATH: in *:{LENT}:*) ;; *) PATH=$PATH:{LENT} ;; esac\n");
-    put("/etc/profile.d/yolo-lent.sh", 0o644, path)
+    Ok(())
 }

@@ -1,6 +1,7 @@
 //! A sandbox for each test, sealed from the machine's own environment, home folder and keys.
 
 pub mod gitea;
+pub mod image;
 pub mod internet;
 pub mod model;
 mod process;
