@@ -7,12 +7,13 @@ use regex::{Captures, Regex};
 use serde::Serialize;
 use yaml_rust2::{Yaml, YamlLoader};
 
-use super::Ecosystem;
 use super::address::Address;
 use super::search::{Search, installation, parts};
+use super::{Ecosystem, Registry};
 
 /// The name that stands for `default_channels`.
 const DEFAULTS: &str = "defaults";
+const FORGE: &str = "conda-forge";
 
 /// What the variables and files set, or the guest's file.
 #[derive(Default, Serialize)]
@@ -76,6 +77,27 @@ pub async fn find(search: &mut Search<'_>) {
     if file != "{}" {
         search.give("/etc/conda/.condarc", file + "\n");
     }
+}
+
+/// conda-forge as the user's settings spell it, whether or not they list it and whether or not there is a conda.
+pub async fn forge(mut search: Search<'_>) -> Option<Registry> {
+    let own = Settings::read(&mut search);
+    let mut built_in = built_in(&mut search).await;
+    built_in.channel_alias.get_or_insert_with(default_alias);
+    // A mirror is listed by its URL, or stands in for the name as a group of channels.
+    let is_forge = |name: &&String| {
+        name.contains("://")
+            && name.trim_end_matches('/').rsplit('/').next().is_some_and(|it| it.contains(FORGE))
+    };
+    let grouped = own.custom_multichannels.get(FORGE).and_then(|members| members.first());
+    let name = grouped.or(own.channels.iter().chain(&own.default_channels).find(is_forge));
+    own.add(&mut search, &built_in, name.map_or(FORGE, String::as_str))?;
+    search.found.all.pop()
+}
+
+fn default_alias() -> String {
+    let alias = rattler_conda_types::ChannelConfig::default_with_root_dir("/".into()).channel_alias;
+    alias.as_str().trim_end_matches('/').into()
 }
 
 impl Settings {

@@ -50,7 +50,7 @@ async fn defaults(search: &mut Search<'_>, root: Option<&str>) -> Settings {
         return parse(&text);
     }
     // Go before 1.21 has no such file, and a version manager's shim hides it.
-    let Some(program) = program else { return Settings::new() };
+    let Some(program) = program else { return of_image(search) };
     let keys = ["GOPROXY", "GOSUMDB"];
     let mut command = search.command(&program);
     command
@@ -63,6 +63,14 @@ async fn defaults(search: &mut Search<'_>, root: Option<&str>) -> Settings {
         .map(String::from)
         .zip(search.ask_once(&mut command).await.lines().map(String::from))
         .collect()
+}
+
+/// For a host without Go: the defaults of Debian's.
+fn of_image(search: &Search) -> Settings {
+    let proxy = search.default("go").map(|it| format!("{},direct", it.url.as_str().trim_end_matches('/')));
+    let database = search.default("go-sums").map(|address| address.authority().to_owned());
+    let settings = [("GOPROXY", proxy), ("GOSUMDB", database)];
+    settings.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect()
 }
 
 /// Adds the proxies in `list`, and returns it for the guest. Its separators say when Go tries the next.

@@ -94,6 +94,6 @@ impl Registries {
 }
 
 /// The conda-forge channel, which only a VM that installs toolchains is given.
-pub async fn conda_forge(_host: &Host, _image: &BaseImage) -> Option<Registry> {
-    None
+pub async fn conda_forge(host: &Host, image: &BaseImage) -> Option<Registry> {
+    conda::forge(Search::new(Path::new("/"), host, image)).await
 }

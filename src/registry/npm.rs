@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use regex::{Captures, Regex};
 use secrecy::SecretString;
+use serde_json::{Value, json};
 use yolo_protocol::layout::HOME;
 
 use super::Ecosystem;
@@ -24,6 +25,7 @@ pub fn find(search: &mut Search) {
     let default = search.default("npm");
     let scopes = settings.0.keys().filter(|key| key.starts_with('@') && key.ends_with(":registry"));
     let mut lines = "update-notifier=false\n".to_owned();
+    let mut for_yarn = json!({});
     for key in ["registry"].into_iter().chain(scopes.map(String::as_str)) {
         let address = match settings.get(key) {
             Some(text) => search.address(&format!("npm's {key}"), text),
@@ -32,6 +34,7 @@ pub fn find(search: &mut Search) {
         let Some(address) = address else { continue };
         // Even the default is spelled out, because yarn's is another.
         lines += &format!("{key}={}\n", address.prefix());
+        tell_yarn(&mut for_yarn, key, &address);
         let is_default = default.as_ref().is_some_and(|default| default.prefix() == address.prefix());
         let (login, proxy) =
             (settings.login(&address), proxy.clone().filter(|_| !settings.bypasses(&address)));
@@ -40,6 +43,21 @@ pub fn find(search: &mut Search) {
     // Only Debian's npm reads the first. The prefix is the user's alone, or sudo would leave root's files there.
     search.give("/etc/npmrc", &lines);
     search.give(format!("{HOME}/.npmrc"), format!("{lines}prefix={HOME}/.local\n"));
+    // JSON is YAML.
+    search.give(format!("{HOME}/.yarnrc.yml"), format!("{for_yarn:#}\n"));
+}
+
+/// Yarn 2 and later read no npmrc.
+fn tell_yarn(settings: &mut Value, key: &str, address: &Address) {
+    if address.url.scheme() == "http" {
+        let hosts = settings["unsafeHttpWhitelist"].as_array().cloned().unwrap_or_default();
+        settings["unsafeHttpWhitelist"] = hosts.into_iter().chain([json!(address.url.host_str())]).collect();
+    }
+    let table = match key.strip_prefix('@').and_then(|key| key.strip_suffix(":registry")) {
+        Some(scope) => &mut settings["npmScopes"][scope],
+        None => settings,
+    };
+    table["npmRegistryServer"] = address.url.as_str().trim_end_matches('/').into();
 }
 
 impl Settings {

@@ -1,7 +1,10 @@
 use serde_json::{Value, json};
 
 use super::Machine;
+use crate::image::base::BaseImage;
 use crate::registry::Ecosystem::Conda;
+use crate::registry::search::Search;
+use crate::registry::{Registries, conda};
 
 #[tokio::test]
 async fn channels_are_merged_and_each_is_its_own_prefix() {
@@ -65,4 +68,26 @@ async fn a_bare_name_needs_the_tools_own_alias() {
     );
     machine.write("conda/.condarc", "channels: [forge]");
     assert_eq!(machine.find().await.of(Conda), ["https://alias.test/forge/ default"]);
+}
+
+#[tokio::test]
+async fn conda_forge_follows_the_settings_and_needs_no_conda() {
+    let forge = async |settings: &str| {
+        let mut machine = Machine::new();
+        machine.write("home/.condarc", settings);
+        let (host, image) = (machine.host(), BaseImage { folder: machine.path("image") });
+        let found = conda::forge(Search::new(machine.root.path(), &host, &image)).await;
+        Registries { all: Vec::from_iter(found), ..Registries::default() }.of(Conda).concat()
+    };
+    let default = forge("").await;
+    assert!(default.starts_with("https://") && default.ends_with("/conda-forge/ default"), "{default}");
+    for (settings, expected) in [
+        ("channels: [bio, conda-forge]", default.as_str()),
+        ("channel_alias: https://me:pw@a.test/c", "https://a.test/c/conda-forge/ as me:pw"),
+        ("custom_channels: {conda-forge: 'https://b.test'}", "https://b.test/conda-forge/"),
+        ("channels: [bio, 'https://c.test/conda-forge-remote/']", "https://c.test/conda-forge-remote/"),
+        ("custom_multichannels: {conda-forge: ['https://d.test/all']}", "https://d.test/all/"),
+    ] {
+        assert_eq!(forge(settings).await, expected);
+    }
 }

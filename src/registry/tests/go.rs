@@ -37,3 +37,15 @@ async fn a_go_without_that_file_is_asked_once() {
         assert_eq!(fs::read_to_string(machine.path("asked")).unwrap(), "env GOPROXY GOSUMDB\n");
     }
 }
+
+#[tokio::test]
+async fn a_host_without_go_gets_the_images_defaults() {
+    let mut machine = Machine::new();
+    let found =
+        machine.write("image/registries", "go https://go.test\ngo-sums https://sum.test\n").find().await;
+    assert_eq!(found.of(Go), ["https://go.test/ default", "https://sum.test/ default"]);
+    assert_eq!(
+        found.file("/home/agent/.config/go/env"),
+        "GOPROXY=https://go.test,direct\nGOSUMDB=sum.test\n"
+    );
+}

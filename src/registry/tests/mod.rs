@@ -88,9 +88,13 @@ impl Machine {
         self
     }
 
-    async fn find(&self) -> Registries {
+    fn host(&self) -> Host {
         let variables = self.variables.iter().map(|(name, value)| (name.into(), value.into())).collect();
-        let host = Host::new(variables, self.path("home"), "yolo".into());
+        Host::new(variables, self.path("home"), "yolo".into())
+    }
+
+    async fn find(&self) -> Registries {
+        let host = self.host();
         let mirror = self.debian_mirror.map(|mirror| mirror.parse().unwrap());
         let image = BaseImage { folder: self.path("image") };
         Registries::find_under(self.root.path(), &host, &image, mirror.as_ref()).await
@@ -142,7 +146,8 @@ async fn a_host_without_tools_or_settings_gets_the_defaults() {
             "/etc/apt/apt.conf.d/90yolo",
             "/etc/pip.conf",
             "/etc/npmrc",
-            "/home/agent/.npmrc"
+            "/home/agent/.npmrc",
+            "/home/agent/.yarnrc.yml"
         ]
     );
     assert!(!found.file("/etc/pip.conf").contains("index-url"));

@@ -60,3 +60,18 @@ async fn scopes_take_the_login_with_the_longest_path() {
     assert_eq!(found.file("/etc/npmrc"), lines);
     assert_eq!(found.file("/home/agent/.npmrc"), format!("{lines}prefix=/home/agent/.local\n"));
 }
+
+#[tokio::test]
+async fn yarn_is_told_the_same_registries() {
+    let mut machine = Machine::new();
+    machine.write("home/.npmrc", "registry=http://me:pw@a.test:81/npm/\n@team:registry=https://b.test\n");
+    assert_eq!(
+        serde_json::from_str::<serde_json::Value>(machine.find().await.file("/home/agent/.yarnrc.yml"))
+            .unwrap(),
+        serde_json::json!({
+            "npmRegistryServer": "http://a.test:81/npm",
+            "npmScopes": {"team": {"npmRegistryServer": "https://b.test"}},
+            "unsafeHttpWhitelist": ["a.test"],
+        })
+    );
+}
