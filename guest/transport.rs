@@ -15,12 +15,17 @@ use socket2::{Domain, SockAddr, Socket, Type};
 use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use yolo_protocol::layout::{VSOCK_ARGUMENT, VSOCK_PORT};
+use yolo_protocol::link::Wake;
 
 /// tokio's own wrappers take a short read to mean that nothing more waits, which is false of a port.
 pub struct Transport(AsyncFd<File>);
 
 pub fn connect() -> Result<Transport> {
-    let device = if env::args().any(|argument| argument == VSOCK_ARGUMENT) { vsock() } else { serial_port() };
+    let device = if env::args().any(|argument| argument == VSOCK_ARGUMENT) {
+        vsock()
+    } else {
+        serial_port().and_then(wait_for_host)
+    };
     let device = device.context("cannot reach the host")?;
     rustix::io::ioctl_fionbio(&device, true)?;
     // SAFETY: a `File` owns its descriptor, and nothing takes this one out again.
@@ -51,6 +56,16 @@ fn serial_port() -> io::Result<File> {
         }
         thread::sleep(Duration::from_millis(2));
     }
+}
+
+fn wait_for_host(mut port: File) -> io::Result<File> {
+    let mut answer = [0];
+    port.write_all(&answer)?;
+    port.read_exact(&mut answer)?;
+    if answer == [Wake::Restored as u8] {
+        fs::write("/sys/bus/pci/rescan", "1")?;
+    }
+    Ok(port)
 }
 
 impl AsyncRead for Transport {

@@ -1,6 +1,8 @@
 //! The workspace: the host's read-only worktree under an overlay whose changes go to the scratch disk.
 
 use std::fs::{self, File};
+use std::io::Write;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::chown;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -33,7 +35,7 @@ const SYNC_INTERVAL: Duration = Duration::from_secs(2);
 
 pub async fn prepare(prepare: &Prepare) -> Result<()> {
     crate::clock::set(prepare.clock)?;
-    fs::write("/dev/urandom", prepare.entropy)?;
+    reseed(&prepare.entropy).context("cannot seed the random numbers")?;
 
     mount_with(MountFlags::RDONLY, "virtiofs", SHARE_TAG, SHARE, "")?;
     // Both disks start as holes, which read as the zeros that ext4 would otherwise write.
@@ -65,6 +67,18 @@ pub async fn prepare(prepare: &Prepare) -> Result<()> {
         layers::settle().context("cannot lay the workspace over the setup layer")?;
     }
     keep_synced(File::open(SCRATCH)?).context("cannot write to the scratch disk")
+}
+
+/// Guests of one snapshot would otherwise draw the same numbers, until the kernel next reseeds by itself.
+fn reseed(entropy: &[u8]) -> io::Result<()> {
+    const RNDRESEEDCRNG: libc::Ioctl = 0x5207;
+    let mut device = File::options().write(true).open("/dev/urandom")?;
+    device.write_all(entropy)?;
+    // SAFETY: this request takes no argument, and the descriptor is open.
+    match unsafe { libc::ioctl(device.as_raw_fd(), RNDRESEEDCRNG) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
 }
 
 /// Creates what is missing of `folder` below `top`, and returns the whole path.

@@ -26,6 +26,7 @@ pub const VIRTUALIZATION_FLAGS: [&str; 2] = ["vmx", "svm"];
 pub const QEMU: &str = "qemu-system-x86_64";
 pub const QEMU_PACKAGE: &str = "qemu-system-x86";
 pub const QEMU_MACHINE: &str = "q35,sata=off,smbus=off,smm=off,vmport=off,i8042=off";
+pub const QEMU_KERNEL_LOADER: &str = "pvh.bin";
 pub const QEMU_KVM_CPU: &str = "host,vmx=off,svm=off";
 /// Five-level paging and the "fast" string instructions are slow when emulated.
 pub const QEMU_EMULATED_CPU: &str = "max,la57=off,erms=off,fsrm=off,svm=off";

@@ -20,6 +20,14 @@ pub const MAX_STREAMS: usize = 384;
 /// Bytes that one side holds for all streams before their readers take them.
 pub const MAX_BUFFERED_BYTES: usize = 128 << 20;
 
+/// On a serial port the guest first sends one byte, and waits for this one. A snapshot is taken in between.
+#[repr(u8)]
+pub enum Wake {
+    Booted,
+    /// The run's devices have appeared meanwhile.
+    Restored,
+}
+
 pub struct Stream {
     bytes: Compat<yamux::Stream>,
     /// Shared by a link's open streams, and so counts them.

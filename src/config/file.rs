@@ -77,6 +77,7 @@ const SETTINGS: &[(&str, Scope, Reader)] = &[
     ("layer_cache", User, |layer, value| set(&mut layer.environment.layer_cache, value, units::size)),
     ("jobs", User, |layer, value| set(&mut layer.jobs, value, units::count)),
     ("forge", User, |layer, value| set(&mut layer.forge, value, str::parse)),
+    ("snapshots", User, |layer, value| set(&mut layer.snapshots, value, switch)),
     ("vmm", User, |layer, value| set(&mut layer.vmm, value, choice)),
 ];
 

@@ -51,6 +51,7 @@ pub struct Layer {
     pub agents: Option<Vec<AgentChoice>>,
     pub forge: Option<ForgeKind>,
     pub vmm: Option<VmmChoice>,
+    pub snapshots: Option<bool>,
     pub debian_mirror: Option<Url>,
     pub net: Option<Mode>,
     pub access: Access,
@@ -90,6 +91,7 @@ impl Layer {
             agents: self.agents.or(weaker.agents),
             forge: self.forge.or(weaker.forge),
             vmm: self.vmm.or(weaker.vmm),
+            snapshots: self.snapshots.or(weaker.snapshots),
             debian_mirror: self.debian_mirror.or(weaker.debian_mirror),
             net: self.net.or(weaker.net),
             access: weaker.access.plus(self.access),
@@ -199,7 +201,7 @@ fn size(layer: &Layer, host_memory: ByteSize, free_space: ByteSize) -> Result<Si
         let hint = format!("choose --cpus from 1 to {MAX_CPUS}");
         return Err(Problem::usage(format!("a VM cannot have {cpus} CPUs"), hint).into());
     }
-    Ok(Size { cpus: layer.cpus, memory, disk })
+    Ok(Size { cpus: layer.cpus, memory, disk, boots: layer.snapshots == Some(false) })
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 mod apt;
 pub mod base;
-mod cache;
+pub mod cache;
 pub mod layers;
 pub mod npm;
 pub mod oci;

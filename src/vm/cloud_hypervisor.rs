@@ -15,6 +15,7 @@ use yolo_protocol::layout::{SHARE_TAG, VSOCK_ARGUMENT, VSOCK_PORT};
 
 use super::confinement::{self, Program};
 use super::folder::{INITRAMFS, KERNEL, SHARE_SOCKET};
+use super::snapshot::Snapshot;
 use super::{Started, VmFolder, Vmm, command_line, machine};
 use crate::error::Problem;
 use crate::host::Host;
@@ -54,7 +55,13 @@ impl Vmm for CloudHypervisor {
         "its own root and network namespace"
     }
 
-    fn start<'a>(&'a self, folder: &'a VmFolder, cpus: u32, memory: ByteSize) -> Result<Started<'a>> {
+    fn start<'a>(
+        &'a self,
+        folder: &'a VmFolder,
+        cpus: u32,
+        memory: ByteSize,
+        _: Option<Snapshot>,
+    ) -> Result<Started<'a>> {
         // Bound here, so that the first request need not wait for the socket to appear.
         let api = std::os::unix::net::UnixListener::bind(folder.socket(API_SOCKET))?;
         let links = tokio::net::UnixListener::bind(folder.socket(&format!("{VSOCK_SOCKET}_{VSOCK_PORT}")))?;

@@ -25,7 +25,7 @@ pub struct Disk {
     pub read_only: bool,
 }
 
-const SYSTEM: &str = "system";
+pub const SYSTEM: &str = "system";
 const SCRATCH: &str = "scratch";
 const RESULT: &str = "result";
 const UNJOURNALLED: &str = "^has_journal,sparse_super2";

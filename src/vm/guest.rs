@@ -22,6 +22,7 @@ use yolo_protocol::message::{
 
 use super::machine::Machine;
 use super::share::{self, Root};
+use super::snapshot::Snapshot;
 use super::{Size, Started, VmFolder, Vmm, initramfs};
 use crate::config::units::show_size;
 use crate::error::Problem;
@@ -69,11 +70,12 @@ impl Guest {
         folder: &Rc<VmFolder>,
         roots: &[Root],
         size: Size,
+        from: Option<Snapshot>,
         patience: Duration,
     ) -> Result<Self> {
         let share = share::spawn(host, folder, roots)?;
         let Started { process, link } =
-            vmm.start(folder, size.cpus.unwrap_or(vmm.default_cpus()), size.memory)?;
+            vmm.start(folder, size.cpus.unwrap_or(vmm.default_cpus()), size.memory, from)?;
         let mut machine = Machine::new(process, share);
         let greet = async {
             let mut streams = Acceptors::new(link.await?);

@@ -10,6 +10,10 @@ mod machine;
 mod qemu;
 mod select;
 pub mod share;
+mod snapshot;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use bytesize::ByteSize;
@@ -19,6 +23,7 @@ use tokio::net::UnixStream;
 pub use self::folder::{MKFS, VmFolder};
 pub use self::guest::{Guest, Sink, Stdio};
 pub use self::select::{Candidates, VmmChoice};
+use self::snapshot::Snapshot;
 use crate::process::Tethered;
 
 #[derive(Debug, Clone, Copy)]
@@ -27,6 +32,8 @@ pub struct Size {
     pub cpus: Option<u32>,
     pub memory: ByteSize,
     pub disk: ByteSize,
+    /// Whether it boots even where a snapshot could be restored.
+    pub boots: bool,
 }
 
 /// A program that runs guests.
@@ -42,7 +49,31 @@ pub trait Vmm {
     }
 
     /// Starts a guest from the files in `folder`, which is all that the VMM can reach.
-    fn start<'a>(&'a self, folder: &'a VmFolder, cpus: u32, memory: ByteSize) -> Result<Started<'a>>;
+    fn start<'a>(
+        &'a self,
+        folder: &'a VmFolder,
+        cpus: u32,
+        memory: ByteSize,
+        from: Option<Snapshot>,
+    ) -> Result<Started<'a>>;
+
+    fn snapshots(&self) -> Option<&dyn Snapshots> {
+        None
+    }
+}
+
+/// A VMM that can store a booted guest.
+pub trait Snapshots {
+    /// Its program and libraries. A snapshot does not outlast a change to them.
+    fn files(&self) -> &BTreeSet<PathBuf>;
+
+    /// Boots a guest with none of the run's devices, and stops it where it first waits for the host.
+    fn take<'a>(
+        &'a self,
+        folder: &'a VmFolder,
+        cpus: u32,
+        memory: ByteSize,
+    ) -> LocalBoxFuture<'a, Result<Snapshot>>;
 }
 
 pub struct Started<'a> {

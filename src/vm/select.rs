@@ -1,18 +1,22 @@
 //! Picking a VMM, and falling to the next when one cannot boot the guest.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 
+use super::folder::{KERNEL, SYSTEM};
 use super::share::Root;
-use super::{Guest, Size, VmFolder, Vmm, cloud_hypervisor, confinement, kvm, qemu};
+use super::snapshot::{Shelf, Snapshot};
+use super::{Guest, Size, VmFolder, Vmm, cloud_hypervisor, confinement, initramfs, kvm, qemu};
 use crate::config::units::show_size;
 use crate::error::Problem;
 use crate::event::Reporter;
 use crate::host::{Host, create_private_folder};
+use crate::image::layers::Key;
 
 /// A KVM that passes every check can still fail to run a guest, and does so by hanging.
 const BOOT_PATIENCE_WITH_FALLBACK: Duration = Duration::from_secs(60);
@@ -133,8 +137,15 @@ impl Candidates {
         for (index, vmm) in self.vmms.iter().enumerate() {
             let next = self.vmms.get(index + 1);
             let patience = if next.is_some() { BOOT_PATIENCE_WITH_FALLBACK } else { BOOT_PATIENCE };
-            let boot = || Guest::boot(host, vmm.as_ref(), folder, roots, size, patience);
-            let mut booted = boot().await;
+            let start = |from| Guest::boot(host, vmm.as_ref(), folder, roots, size, from, patience);
+            let boot = || start(None);
+            let mut booted = match restore(host, vmm.as_ref(), folder, size, patience, start).await {
+                Some(guest) => Ok(guest),
+                None => {
+                    folder.remove_sockets()?;
+                    boot().await
+                }
+            };
             if booted.as_ref().is_err_and(qemu::lost_its_race) {
                 reporter.info("QEMU crashed as it started, in a race of its own; starting it again");
                 folder.remove_sockets()?;
@@ -155,6 +166,34 @@ impl Candidates {
         }
         unreachable!("there is always a candidate")
     }
+}
+
+/// Whatever goes wrong here, the guest boots instead, and only a failure of that is told.
+async fn restore<F: Future<Output = Result<Guest>>>(
+    host: &Host,
+    vmm: &dyn Vmm,
+    folder: &VmFolder,
+    size: Size,
+    patience: Duration,
+    start: impl Fn(Option<Snapshot>) -> F,
+) -> Option<Guest> {
+    let (snapshots, cpus) =
+        (vmm.snapshots().filter(|_| !size.boots)?, size.cpus.unwrap_or(vmm.default_cpus()));
+    let own = [
+        folder.real(KERNEL),
+        folder.real(SYSTEM),
+        initramfs::guest_program(host).ok()?,
+        host.program.clone(),
+    ];
+    let files = snapshots.files().iter().chain(&own).map(|file| file.metadata().ok());
+    let versions =
+        files.flatten().map(|file| (file.ino(), file.len(), file.modified().ok())).collect::<Vec<_>>();
+    // After a restart, the host may have another CPU or kernel.
+    let facts = format!("{:?}", (vmm.describe(), cpus, size.memory.0, versions, crate::host::boot_id().ok()));
+    let shelf = Shelf::new(host, &Key::of([facts.as_bytes()]));
+    let take = async || tokio::time::timeout(patience, snapshots.take(folder, cpus, size.memory)).await?;
+    let snapshot = shelf.take(size.memory, take).await.ok()?;
+    start(Some(snapshot)).await.inspect_err(|_| shelf.clear()).ok()
 }
 
 /// Which VMMs have failed since the host last started.

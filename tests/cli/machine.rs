@@ -17,6 +17,32 @@ fn the_base_system_has_working_tools_and_the_size_asked_for() {
 }
 
 #[test]
+fn restores_of_one_snapshot_differ_and_a_damaged_one_is_made_again() {
+    let sandbox = Sandbox::new();
+    sandbox.sh("mkdir -p ~/.cache/yolo; ln -s $XDG_CACHE_HOME/yolo/base ~/.cache/yolo");
+    // The kernel's log has the moment at which the boot reached PID 1.
+    let script = "{ sudo dmesg | grep 'Run /init'; od -An -N16 -tx8 /dev/urandom; cat /proc/sys/kernel/random/boot_id; date +%s; } > facts
+        echo secret-$((6 * 7)) > /tmp/secret";
+    let facts = || {
+        let before = sandbox.sh("date +%s");
+        let result = sandbox.run(&["--vmm", "qemu"], script).env_remove("XDG_CACHE_HOME").finish().expect(0);
+        assert!(!result.stderr.contains("snapshot"), "{}", result.stderr);
+        let facts = sandbox.sh(&format!("git show {}:facts", result.branch()));
+        let [boot, random, identity, time] = <[_; 4]>::try_from(Vec::from_iter(facts.lines().map(String::from))).unwrap();
+        assert!((before..=sandbox.sh("date +%s")).contains(&time));
+        (boot, random, identity)
+    };
+    let (first, second) = (facts(), facts());
+    assert!(first.0 == second.0 && first.1 != second.1 && first.2 != second.2, "{first:?} {second:?}");
+
+    let snapshot = sandbox.sh("find ~/.cache/yolo/snapshots -size +1M");
+    assert_eq!(sandbox.sh(&format!("grep -c -e secret-42 -e hello.txt {snapshot} || true")), "0");
+    sandbox.sh(&format!("printf damage | dd of={snapshot} bs=1M seek=20 conv=notrunc 2>&1"));
+    assert_ne!(facts().0, first.0);
+    assert_eq!(sandbox.sh(&format!("dd if={snapshot} bs=1M skip=20 count=1 | grep -ac ^damage || true")), "0");
+}
+
+#[test]
 fn a_qemu_that_loses_its_race_at_boot_is_started_once_more() {
     let sandbox = Sandbox::new();
     sandbox.sh(r#"mkdir ~/bin; cat > ~/bin/qemu-system-x86_64 <<'END'

@@ -1,26 +1,31 @@
 //! QEMU, on KVM or emulating.
 
+mod launch;
+mod monitor;
+
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs;
-use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
-use command_fds::{CommandFdExt, FdMapping};
 use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
-use yolo_protocol::layout::SHARE_TAG;
+use yolo_protocol::link::Wake;
 
-use super::confinement::{Access, Program};
-use super::folder::{INITRAMFS, KERNEL, SHARE_SOCKET};
-use super::{Started, VmFolder, Vmm, command_line, machine};
+use self::launch::{Launched, Purpose};
+use self::monitor::Monitor;
+use super::confinement::Program;
+use super::snapshot::{Snapshot, blank_memory};
+use super::{Snapshots, Started, VmFolder, Vmm};
 use crate::arch;
 use crate::error::Problem;
 use crate::host::{self, Host};
-use crate::process::Run;
+use crate::process::{Run, tail};
 
 const OLDEST: (u32, u32) = (7, 2);
 /// Before this, emulating on several threads races with the kernel's code patching and panics the guest.
@@ -30,9 +35,6 @@ const OLDEST_WITH_SAFE_THREADS: (u32, u32) = (8, 1);
 const MODULE_FOLDERS: [&str; 3] = ["lib/qemu", "lib64/qemu", "lib/x86_64-linux-gnu/qemu"];
 /// Where those modules' own libraries are. Not all of `/usr`, because people keep source there.
 const LIBRARY_FOLDERS: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
-
-const SHARE_FD: i32 = 3;
-const LINK_FD: i32 = 4;
 
 #[derive(Clone)]
 pub struct Qemu {
@@ -84,49 +86,56 @@ impl Vmm for Qemu {
         if self.has_one_thread() { 1 } else { host::default_guest_cpus() }
     }
 
-    fn start<'a>(&'a self, folder: &'a VmFolder, cpus: u32, memory: ByteSize) -> Result<Started<'a>> {
-        let (accelerator, cpu) = match (self.kvm, self.has_one_thread()) {
-            (true, _) => ("kvm", arch::QEMU_KVM_CPU),
-            (false, true) => ("tcg,thread=single", arch::QEMU_EMULATED_CPU),
-            (false, false) => ("tcg,thread=multi", arch::QEMU_EMULATED_CPU),
+    fn start<'a>(
+        &'a self,
+        folder: &'a VmFolder,
+        cpus: u32,
+        memory: ByteSize,
+        from: Option<Snapshot>,
+    ) -> Result<Started<'a>> {
+        let Some(Snapshot { memory: content, state }) = from else {
+            let Launched { process, mut link, .. } =
+                self.launch(folder, cpus, blank_memory(memory)?, Purpose::Boot)?;
+            let link = async move {
+                link.read_u8().await.ok().context("the VM stopped")?;
+                link.write_u8(Wake::Booted as u8).await?;
+                Ok(link)
+            };
+            return Ok(Started { process, link: link.boxed_local() });
         };
-        let mut command = machine::command(&self.program.path, folder);
-        command
-            .args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"])
-            .args(["-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"])
-            .args(["-machine", &format!("{},memory-backend=ram", arch::QEMU_MACHINE)])
-            .args(["-accel", accelerator, "-cpu", cpu, "-smp", &cpus.to_string()])
-            // Shared, because the share's daemon reads and writes it too.
-            .args(["-object", &format!("memory-backend-memfd,id=ram,share=on,size={}", memory.0)])
-            .args(["-kernel", KERNEL, "-initrd", INITRAMFS, "-append", &command_line("serial")])
-            .args(["-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"])
-            .args(["-chardev", &format!("socket,id=share,fd={SHARE_FD}")])
-            .args(["-device", &format!("vhost-user-fs-pci,chardev=share,tag={SHARE_TAG},queue-size=1024")])
-            .args(["-chardev", &format!("socket,id=link,fd={LINK_FD}")])
-            .args(["-device", "virtio-serial-pci,max_ports=2", "-device", "virtserialport,chardev=link"]);
-        for disk in folder.disks() {
-            // By default a full host disk pauses the guest, which would look like a hang.
-            let access = if disk.read_only { "readonly=on" } else { "werror=report" };
-            command.args(["-drive", &format!("id={0},file={0},format=raw,if=none,{access}", disk.name)]);
-            command.args(["-device", &format!("virtio-blk-pci,drive={}", disk.name)]);
-        }
+        let Launched { process, mut link, monitor } = self.launch(folder, cpus, content, Purpose::Restore)?;
+        let link = async move {
+            Monitor::open(monitor).await?.restore(&state, launch::share_device()).await?;
+            link.write_u8(Wake::Restored as u8).await?;
+            Ok(link)
+        };
+        Ok(Started { process, link: link.boxed_local() })
+    }
 
-        // QEMU gets its sockets already connected, so it has no need to reach any by name.
-        let share = UnixStream::connect(folder.socket(SHARE_SOCKET))?;
-        let (link, guest_end) = UnixStream::pair()?;
-        let passed = [(share, SHARE_FD), (guest_end, LINK_FD)];
-        command.fd_mappings(
-            passed.map(|(socket, child_fd)| FdMapping { parent_fd: OwnedFd::from(socket), child_fd }).into(),
-        )?;
-        link.set_nonblocking(true)?;
-        let link = async { Ok(tokio::net::UnixStream::from_std(link)?) };
+    fn snapshots(&self) -> Option<&dyn Snapshots> {
+        Some(self)
+    }
+}
 
-        let confinement = machine::confinement(&self.program, folder)?
-            .allow(Access::Read, &self.parts)
-            // It tries out file locks on this.
-            .allow(Access::ReadWrite, ["/dev/null"]);
-        let confinement = if self.kvm { confinement.allow_kvm() } else { confinement };
-        Ok(Started { process: confinement.spawn(&mut command)?, link: link.boxed_local() })
+impl Snapshots for Qemu {
+    fn files(&self) -> &BTreeSet<PathBuf> {
+        &self.program.files
+    }
+
+    fn take<'a>(
+        &'a self,
+        folder: &'a VmFolder,
+        cpus: u32,
+        memory: ByteSize,
+    ) -> LocalBoxFuture<'a, Result<Snapshot>> {
+        Box::pin(async move {
+            let memory = blank_memory(memory)?;
+            let Launched { mut process, mut link, monitor } =
+                self.launch(folder, cpus, memory.try_clone()?, Purpose::Save)?;
+            tokio::spawn(tail(process.stdout.take().expect("it is piped")));
+            link.read_u8().await?;
+            Ok(Snapshot { state: Monitor::open(monitor).await?.save().await?, memory })
+        })
     }
 }
 
