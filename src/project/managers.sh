@@ -53,27 +53,21 @@ settle_pnpm() {
     echo 'pmOnFail: ignore' >>"$HOME/.config/pnpm/config.yaml"
 }
 
-# Yarn 1 downloads from the addresses in its lockfile, where npm would use the configured registry.
-# This runs it with those of the two default registries replaced, and puts the lockfile back.
+# The registry of the command $@ when no setting names one.
+default_registry() { (cd / && env -i PATH="$PATH" HOME="$work" "$@" config get registry | sed -n '$s|/*$|/|p'); }
+
 add_yarn_from_registry() {
-    cat >"$PREFIX/bin/yarn-from-registry" <<'IN_SCRIPT'
-#!/bin/sh
-set -eu
-ask() { (cd / && env -i PATH="$PATH" HOME=/nonexistent "$@" 2>/dev/null | tail -n 1 | sed 's|/*$|/|'); }
-of_yarn=$(ask yarn --no-default-rc --silent config get registry)
-of_npm=$(ask npm --globalconfig /nonexistent/npmrc config get registry)
-configured=$(npm config get registry --no-workspaces | sed 's|/*$|/|')
-original=$(mktemp)
-cp -p yarn.lock "$original"
-trap 'cp -p "$original" yarn.lock; rm "$original"' EXIT
-awk -v defaults="$of_yarn $of_npm" -v configured="$configured" '
-    BEGIN { split(defaults, known, " ") }
-    $1 == "resolved" {
-        for (each in known) if (known[each] ~ /^http/ && index($2, "\"" known[each]) == 1)
-            $0 = "  resolved \"" configured substr($2, length(known[each]) + 2)
-    }
-    { print }' "$original" >yarn.lock
-yarn "$@"
-IN_SCRIPT
+    {
+        default_registry yarn --no-default-rc --silent
+        default_registry npm --globalconfig "$work/none"
+    } >"$PREFIX/default-registries"
+    printf '%s' "$YARN_FROM_REGISTRY" >"$PREFIX/bin/yarn-from-registry"
     chmod +x "$PREFIX/bin/yarn-from-registry"
+}
+
+# In a folder of its own, which comes before even a uv in the project's environment.
+wrap_uv() {
+    mkdir -p "$PREFIX/first"
+    printf '%s' "$UV_WRAPPER" >"$PREFIX/first/uv"
+    chmod +x "$PREFIX/first/uv"
 }

@@ -114,7 +114,7 @@ pub fn detect(files: &Files, surroundings: &Surroundings) -> Project {
         found.push(Vec::from_iter(words.into_iter().flatten()).join(" with "));
     }
     found.retain(|words| !words.is_empty());
-    project.path.extend(project.tools.path());
+    project.path = project.tools.path(project.path);
     project.env.extend(project.tools.env());
     project.inputs.sort();
     project.inputs.dedup();

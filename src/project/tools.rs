@@ -116,8 +116,8 @@ impl Tools {
         self.runtimes.is_empty() && self.managers.is_empty()
     }
 
-    /// What the user installs comes first, as it does before the system's own tools.
-    pub(super) fn path(&self) -> Vec<String> {
+    /// With the project's `own` folders. What the user installs comes before these tools, as before the system's.
+    pub(super) fn path(&self, own: Vec<String>) -> Vec<String> {
         let of = |runtime, folder: String| self.pin(runtime).map(|_| folder);
         let folders = [
             Some(format!("{HOME}/.local/bin")),
@@ -126,7 +126,12 @@ impl Tools {
             Some(format!("{PREFIX}/bin")),
             of(Runtime::Python, format!("{PREFIX}/python/bin")),
         ];
-        folders.into_iter().flatten().filter(|_| !self.is_empty()).collect()
+        let first = self.has(Program::Uv).then(|| format!("{PREFIX}/first"));
+        first
+            .into_iter()
+            .chain(own)
+            .chain(folders.into_iter().flatten().filter(|_| !self.is_empty()))
+            .collect()
     }
 
     /// Most keep a tool from downloading what it has been given, or what no registry serves.
@@ -162,6 +167,8 @@ impl Tools {
             ("MICROMAMBA", MICROMAMBA),
             ("MICROMAMBA_SHA256", MICROMAMBA_SHA256),
             ("UV_VERSION", &uv),
+            ("UV_WRAPPER", include_str!("uv.sh")),
+            ("YARN_FROM_REGISTRY", include_str!("yarn-from-registry.sh")),
         ];
         let variables = variables.map(|(name, value)| format!("{name}={}\n", shell_word(value))).concat();
         let functions = [include_str!("tools.sh"), include_str!("runtimes.sh"), include_str!("managers.sh")];
@@ -186,6 +193,7 @@ impl Tools {
             arguments.extend(self.has_image.then(|| is_pinned.to_string()));
             calls.push(call(if self.has_image { "manager_if_missing" } else { "manager" }, &arguments));
         }
+        calls.extend(self.has(Program::Uv).then(|| "wrap_uv".into()));
         calls.extend(self.has(Program::Pnpm).then(|| "settle_pnpm".into()));
         calls.extend(self.has(Program::Yarn).then(|| "add_yarn_from_registry".into()));
         calls

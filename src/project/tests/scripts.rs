@@ -111,3 +111,28 @@ fn only_a_version_that_the_registry_lacks_is_replaced() {
     assert_eq!(install("[ $3 = 1.3.0 ]", "false"), None);
     assert_eq!(install("[ $3 = 1.3.0 ]", "echo 1.2.0; echo 1.3.0"), None);
 }
+
+#[test]
+fn uv_run_syncs_only_after_a_change() {
+    let top = tempfile::tempdir().unwrap();
+    fs::write(top.path().join("wrapper"), include_str!("../uv.sh")).unwrap();
+    let script = r#"mkdir first real .venv src; install wrapper first/uv; ln -s /bin/echo real/uv
+        PATH=$PWD/first:$PWD/real:$PATH; touch -d 2001-01-01 uv.lock pyproject.toml
+        uv run a; uv sync; uv run --frozen b -x; (cd src; uv run c); uv run --extra d e
+        touch -d tomorrow pyproject.toml; uv run f"#;
+    let expected = "run a\nsync\nrun --no-sync --frozen b -x\nrun --no-sync c\nrun --extra d e\nrun f\n";
+    assert_eq!(run(top.path(), script).unwrap(), expected);
+}
+
+#[test]
+fn yarn_sees_the_configured_registry_and_the_lockfile_is_put_back() {
+    let top = tempfile::tempdir().unwrap();
+    let lockfile = "  resolved \"https://default.test/a.tgz#1\"\n  resolved \"https://own.test/b.tgz\"\n";
+    fs::write(top.path().join("yarn.lock"), lockfile).unwrap();
+    fs::write(top.path().join("wrapper"), include_str!("../yarn-from-registry.sh")).unwrap();
+    let script = r#"mkdir bin; install wrapper bin; ln -s /bin/cat bin/yarn; export PATH=$PWD/bin:$PATH HOME=$PWD
+        echo https://default.test/ > default-registries; echo registry=http://mirror.test/npm > .npmrc
+        wrapper yarn.lock missing || cat yarn.lock"#;
+    let replaced = lockfile.replace("https://default.test/", "http://mirror.test/npm/");
+    assert_eq!(run(top.path(), script).unwrap(), replaced + lockfile);
+}
