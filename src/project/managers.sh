@@ -71,3 +71,15 @@ wrap_uv() {
     printf '%s' "$UV_WRAPPER" >"$PREFIX/first/uv"
     chmod +x "$PREFIX/first/uv"
 }
+
+add_poetry_plugin() {
+    for site in "$PREFIX"/poetry/poetry/lib/python*/site-packages; do
+        # An image's own Poetry is left as it is.
+        [ -d "$site" ] || return 0
+        about=$site/yolo_index-1.dist-info
+        mkdir "$about"
+        printf '%s' "$POETRY_PLUGIN" >"$site/yolo_index.py"
+        printf 'Metadata-Version: 2.1\nName: yolo-index\nVersion: 1\n' >"$about/METADATA"
+        printf '[poetry.plugin]\nyolo-index = yolo_index:PipIndex\n' >"$about/entry_points.txt"
+    done
+}

@@ -167,6 +167,7 @@ impl Tools {
             ("MICROMAMBA", MICROMAMBA),
             ("MICROMAMBA_SHA256", MICROMAMBA_SHA256),
             ("UV_VERSION", &uv),
+            ("POETRY_PLUGIN", include_str!("poetry_index.py")),
             ("UV_WRAPPER", include_str!("uv.sh")),
             ("YARN_FROM_REGISTRY", include_str!("yarn-from-registry.sh")),
         ];
@@ -194,6 +195,7 @@ impl Tools {
             calls.push(call(if self.has_image { "manager_if_missing" } else { "manager" }, &arguments));
         }
         calls.extend(self.has(Program::Uv).then(|| "wrap_uv".into()));
+        calls.extend(self.has(Program::Poetry).then(|| "add_poetry_plugin".into()));
         calls.extend(self.has(Program::Pnpm).then(|| "settle_pnpm".into()));
         calls.extend(self.has(Program::Yarn).then(|| "add_yarn_from_registry".into()));
         calls
