@@ -61,7 +61,7 @@ fn layered() -> Image {
     let third = Tar::new()
         .entry(EntryType::Regular, "opt/secret", 0o4700, 70, b"private")
         .attribute("security.capability", &OVERRIDES_PERMISSIONS)
-        .file("opt/bin/head", installed("/usr/bin/head"));
+        .file("opt/bin/head", installed("/bin/busybox"));
     let layers = [first, second, third].map(Tar::finish);
     Image::new("amd64", &["PATH=/opt/bin:/usr/bin:/bin", "FROM_IMAGE=yes"], &layers)
 }
@@ -85,7 +85,7 @@ fn an_image_from_a_registry_with_a_login_is_checked_unpacked_and_cached() {
 
     let look = r#"
         cd /t; find . | sort | tr '\n' ' '; echo; cat original hard; echo
-        stat -c '%a %u %Y' /opt/secret; head /opt/secret; echo
+        stat -c '%a %u %Y' /opt/secret; /opt/bin/head /opt/secret; echo
         echo $FROM_IMAGE $(whoami) $HOME $(sudo -n whoami) $(sudo -u node A=b sh -c 'echo $A $HOME')
         cd /workspace; env > env.txt; bash -lc 'git add env.txt && git commit -qm "From inside" && sudo git status -s'
     "#;
