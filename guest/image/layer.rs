@@ -62,8 +62,8 @@ impl Layer {
             EntryType::XGlobalHeader => return Ok(()),
             kind => kind,
         };
+        make_folder(parent)?;
         if !self.own.contains(parent) {
-            make_folder(parent)?;
             self.own.extend(parent.ancestors().map(Path::to_owned));
         }
         self.own.insert(path.into());

@@ -37,8 +37,7 @@ fn with_entries(table: &str, root: &str, user: &str) -> String {
 /// For the image's own sudo, or one that is installed later.
 fn allow_sudo() -> Result<()> {
     let own = lines_of(SUDOERS);
-    // What is on the image's PATH is meant for root too.
-    let mut rules = format!("{USER} ALL=(ALL:ALL) NOPASSWD: ALL\nDefaults !fqdn\nDefaults !secure_path\n");
+    let mut rules = format!("{USER} ALL=(ALL:ALL) NOPASSWD: ALL\nDefaults !fqdn\n");
     if own.contains("requiretty") {
         rules += "Defaults !requiretty\n";
     }

@@ -1,5 +1,6 @@
 //! The part of a repository's `devcontainer.json` that a VM can follow.
 
+mod folders;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -13,6 +14,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use rustix::fs::{Mode, OFlags};
 use serde_json::{Map, Value};
 
+use self::folders::Folders;
 use self::values::{Values, with_known};
 use crate::image::oci::Source;
 use crate::text;
@@ -25,7 +27,7 @@ const ENV_KEYS: [&str; 2] = ["containerEnv", "remoteEnv"];
 /// These serve an editor, or ask for what the VM gives anyway.
 const NEEDLESS_KEYS: &str = "$schema name customizations extensions settings forwardPorts portsAttributes \
     otherPortsAttributes appPort postAttachCommand shutdownAction waitFor userEnvProbe updateRemoteUserUID \
-    overrideCommand overrideFeatureInstallOrder init privileged capAdd securityOpt workspaceFolder";
+    overrideCommand overrideFeatureInstallOrder init privileged capAdd securityOpt";
 
 #[derive(Debug, Default)]
 pub struct Devcontainer {
@@ -99,7 +101,7 @@ struct Reader {
 
 impl Reader {
     fn read(mut self, mut keys: Map<String, Value>, file: &str) -> Devcontainer {
-        self.values.expect_workspace_at(keys.get("workspaceFolder").and_then(Value::as_str));
+        self.values.folders = Folders::take(&mut keys);
         let image = self
             .take(&mut keys, "image", |values, value| Source::in_registry(&values.expand(value.as_str()?)));
         let mut env = BTreeMap::new();
@@ -113,7 +115,8 @@ impl Reader {
         }
         let mut script = |names: &[&str]| {
             let steps = names.iter().filter_map(|key| self.take(&mut keys, key, Values::steps)).flatten();
-            Some(Vec::from_iter(steps).join(" &&\n")).filter(|script| !script.is_empty())
+            let steps = Vec::from_iter(steps);
+            self.values.script(steps)
         };
         let (mut setup, mut start) = (script(&SETUP_KEYS), script(&[START_KEY]));
 

@@ -68,6 +68,36 @@ fn commands_run_in_order_and_stop_at_a_failure() {
 }
 
 #[test]
+fn paths_lead_to_where_the_vm_has_the_repository() {
+    let mount = "source=${localWorkspaceFolder},target=/code,type=bind";
+    let cases = [
+        (
+            json!({}),
+            "/workspaces/app/a:/workspaces/${localWorkspaceFolderBasename}",
+            "/workspace/a:/workspace",
+        ),
+        (
+            json!({"workspaceFolder": "/app"}),
+            "/app:/app/a ./app /apps ~/app",
+            "/workspace:/workspace/a ./app /apps ~/app",
+        ),
+        (
+            json!({"workspaceFolder": "/workspaces/app/api"}),
+            "-I${containerWorkspaceFolder}",
+            "-I/workspace/api",
+        ),
+        (json!({"workspaceMount": mount, "workspaceFolder": "/code/api"}), "/code/web", "/workspace/web"),
+    ];
+    for (mut file, written, meant) in cases {
+        let is_below = file.to_string().contains("/api");
+        (file["containerEnv"], file["postCreateCommand"]) = (json!({"A": written}), "make".into());
+        let found = of(file);
+        assert_eq!((found.env[0].1.as_str(), found.notices.len()), (meant, 0));
+        assert_eq!(found.setup.unwrap().starts_with("cd /workspace/api &&"), is_below);
+    }
+}
+
+#[test]
 fn what_needs_a_missing_system_is_left_out() {
     for system in [json!({"build": {"dockerfile": "Dockerfile"}}), json!({"image": "/etc/image.tar"})] {
         let mut file = system;

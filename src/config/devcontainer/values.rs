@@ -8,6 +8,7 @@ use serde_json::Value;
 use yolo_protocol::layout::WORKSPACE;
 
 use super::MAX_BYTES;
+use super::folders::Folders;
 use crate::text::shell_word;
 
 /// `${NAME}`, `${NAME:ARGUMENT}` or `${NAME:ARGUMENT:DEFAULT}`.
@@ -16,20 +17,12 @@ static VARIABLE: LazyLock<Regex> =
 
 #[derive(Default)]
 pub struct Values {
-    /// Matches the folder where the file expects the workspace.
-    expected_folder: Option<Regex>,
+    pub folders: Folders,
     /// Those that were asked for. None is ever read.
     pub host_variables: BTreeSet<String>,
 }
 
 impl Values {
-    pub fn expect_workspace_at(&mut self, folder: Option<&str>) {
-        let folder = self.expand(folder.unwrap_or("/workspaces/${localWorkspaceFolderBasename}"));
-        let folder = folder.trim_end_matches('/');
-        let pattern = format!(r#"(^|[\s"'=:;(]){}($|[\s"'/:;)&|])"#, regex::escape(folder));
-        self.expected_folder = Regex::new(&pattern).ok().filter(|_| folder.starts_with('/'));
-    }
-
     /// A null value unsets its variable.
     pub fn variables(&mut self, table: &Value) -> Option<Vec<(String, Option<String>)>> {
         let variable = |(name, value): (&String, &Value)| {
@@ -77,10 +70,11 @@ impl Values {
     }
 
     pub fn expand(&mut self, text: &str) -> String {
-        let expanded = VARIABLE.replace_all(text, |found: &Captures| match (&found[1], found.get(2)) {
-            ("containerWorkspaceFolder" | "localWorkspaceFolder", None) => WORKSPACE.into(),
-            ("containerWorkspaceFolderBasename" | "localWorkspaceFolderBasename", None) => {
-                WORKSPACE[1..].into()
+        let expand = |found: &Captures| match (&found[1], found.get(2)) {
+            ("localWorkspaceFolder", None) => WORKSPACE.into(),
+            ("containerWorkspaceFolder", None) => self.folders.working(),
+            ("containerWorkspaceFolderBasename", None) => {
+                self.folders.working().rsplit('/').next().unwrap_or_default().into()
             }
             ("devcontainerId", None) => "yolo".into(),
             ("localEnv" | "env", Some(name)) => {
@@ -88,11 +82,17 @@ impl Values {
                 default_of(found).into()
             }
             _ => found[0].to_owned(),
-        });
-        match &self.expected_folder {
-            Some(folder) => folder.replace_all(&expanded, format!("${{1}}{WORKSPACE}${{2}}")).into(),
-            None => expanded.into(),
+        };
+        VARIABLE.replace_all(&self.folders.moved(text), expand).into()
+    }
+
+    /// It stops at the first step that fails.
+    pub fn script(&self, mut steps: Vec<String>) -> Option<String> {
+        let folder = self.folders.working();
+        if folder != WORKSPACE && !steps.is_empty() {
+            steps.insert(0, format!("cd {}", shell_word(&folder)));
         }
+        (!steps.is_empty()).then(|| steps.join(" &&\n"))
     }
 }
 
