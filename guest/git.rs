@@ -1,5 +1,7 @@
 //! The base system's git, which the command cannot have changed, run over the workspace.
 
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
@@ -21,18 +23,25 @@ const SETTINGS: [&str; 7] = [
 
 pub struct Git {
     pub dir: String,
+    /// Where its files are, below the top of the workspace.
+    pub folder: PathBuf,
     pub user: u32,
 }
 
 impl Git {
+    pub fn top(&self) -> PathBuf {
+        Path::new(FILES).join(&self.folder)
+    }
+
     /// Starts git, gives it all of `input` and closes its standard input.
-    pub fn spawn(&self, arguments: &[&str], input: &[u8]) -> Result<Child> {
+    pub fn spawn(&self, arguments: &[impl AsRef<OsStr>], input: &[u8]) -> Result<Child> {
         let mut child = Command::new("/usr/bin/git")
             .args(SETTINGS.into_iter().flat_map(|setting| ["-c", setting]))
             .args(arguments)
             .env_clear()
-            .envs([("GIT_DIR", self.dir.as_str()), ("GIT_WORK_TREE", FILES)])
-            .current_dir(FILES)
+            .env("GIT_DIR", self.dir.trim_end_matches('/'))
+            .env("GIT_WORK_TREE", self.top())
+            .current_dir(self.top())
             .uid(self.user)
             .gid(self.user)
             .stdin(Stdio::piped())
@@ -45,7 +54,7 @@ impl Git {
         Ok(child)
     }
 
-    pub async fn run(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
+    pub async fn run(&self, arguments: &[impl AsRef<OsStr>], input: &[u8]) -> Result<Vec<u8>> {
         finish(self.spawn(arguments, input)?).await
     }
 

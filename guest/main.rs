@@ -8,6 +8,7 @@ mod command;
 mod conversation;
 mod git;
 mod image;
+mod keep;
 mod layers;
 mod mounts;
 mod net;
@@ -59,6 +60,7 @@ async fn serve() -> Result<()> {
             // These crossed the command's own exit.
             Request::Stop | Request::Forward(_) | Request::Clock(_) => continue,
             Request::Collect(collect) => collect::send(&collect, &link).await.map(Reply::Collected),
+            Request::Artefacts(wanted) => keep::send(&wanted, &link).await.map(Reply::Artefacts),
             Request::Archive(folder) => conversation::send(&folder, &link).await.map(|()| Reply::Archived),
         };
         control.send(&reply.unwrap_or_else(|error| Reply::Failed(format!("{error:#}")))).await?;

@@ -1,54 +1,75 @@
-//! Making the index equal the workspace, less ignored files and those of the setup layer.
-//! `git add --all` alone would miss edits
-//! behind index flags, and would store a nested repository as a link to a commit that nobody has.
+//! Making the index equal the workspace, less ignored files and those of the setup layer. `git add --all`
+//! alone would miss edits behind index flags, and would store a nested repository as a link to a commit that
+//! nobody has.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use yolo_protocol::checkout::Checkout;
 
 use crate::git::Git;
 use crate::layers;
-use crate::workspace::FILES;
 
 const GITLINK_MODE: &[u8] = b"160000";
 /// Past this, the paths that remain count as left out.
 const MAX_FAILED_BATCHES: usize = 200;
 
-/// Returns the changed paths that git cannot store. What is at or below `without` stays as in the base.
-pub async fn stage_workspace(git: &Git, base: Option<&str>, without: &[String]) -> Result<Vec<Vec<u8>>> {
-    for path in without {
-        let path = format!(":(literal){path}");
-        git.run(&["reset", "--quiet", "--no-refresh", base.unwrap_or("HEAD"), "--", &path], b"").await?;
+#[derive(Default)]
+pub struct Staged<'a> {
+    /// The changed paths that git cannot store.
+    pub left_out: Vec<PathBuf>,
+    /// The submodules that the host filled, each where it is now. Their links are left to the caller.
+    pub submodules: Vec<(&'a Checkout, PathBuf)>,
+}
+
+/// What is at or below `without` stays as in the base.
+pub async fn stage_workspace<'a>(
+    git: &Git,
+    checkout: &'a Checkout,
+    without: &[PathBuf],
+) -> Result<Staged<'a>> {
+    let (base, mut scope) = (checkout.start.as_deref(), Vec::new());
+    let is_inner = |path: &Path| {
+        checkout.submodules.iter().any(|inner| path.starts_with(inner.path()) && path != inner.path())
+    };
+    for path in without.iter().filter(|path| !is_inner(path)) {
+        let reset = ["reset", "--quiet", "--no-refresh", base.unwrap_or("HEAD")];
+        git.run(&within(&reset, &[pathspec(":(literal)", path)]), b"").await?;
+        scope.push(pathspec(":(exclude,literal)", path));
     }
-    let excluded = without.iter().map(|path| format!(":(exclude,literal){path}")).collect::<Vec<_>>();
-    let scope = excluded.iter().map(String::as_str).collect::<Vec<_>>();
-    let mut left_out = Vec::new();
+    let mut staged = Staged::default();
     // Opening one nested repository can reveal another.
     let mut seen = HashSet::new();
     let mut meets_layer = false;
     loop {
         let list = ["ls-files", "-zv", "--stage", "--others", "--killed", "--exclude-standard"];
-        let listing = git.run(&[&list, &scope[..]].concat(), b"").await?;
+        let listing = git.run(&within(&list, &scope), b"").await?;
         let mut edits = Vec::new();
         for line in records(&listing) {
-            if line.strip_prefix(b"? ").is_some_and(layers::has) {
+            if is_of_layer(git, line) {
                 meets_layer = true;
                 continue;
             }
-            match Obstacle::of(line)? {
+            match Obstacle::of(git, line)? {
                 Some((path, _)) if !seen.insert(path.to_vec()) => {}
                 Some((path, Obstacle::Flagged { entry })) => {
                     edits.extend([entry, b"\t", path, b"\0"].concat())
                 }
-                Some((path, Obstacle::FilledSubmodule)) if is_submodule_of(git, base, path).await? => {
-                    git.run(&["update-index", "--skip-worktree", "-z", "--stdin"], path).await?;
-                    left_out.push(path.to_vec());
+                Some((path, Obstacle::Submodule { is_filled })) => {
+                    if staged.claim(git, checkout, as_path(path)) {
+                        scope.push(pathspec(":(exclude,literal)", as_path(path)));
+                    } else if is_filled && is_submodule_of(git, base, path).await? {
+                        git.run(&["update-index", "--skip-worktree", "-z", "--stdin"], path).await?;
+                        staged.left_out.push(as_path(path).into());
+                    } else if is_filled {
+                        edits.extend(placeholder_in(git, path).await?);
+                    }
                 }
-                Some((path, _)) => edits.extend(placeholder_in(git, path).await?),
+                Some((path, Obstacle::NestedRepository)) => edits.extend(placeholder_in(git, path).await?),
                 None => {}
             }
         }
@@ -58,21 +79,38 @@ pub async fn stage_workspace(git: &Git, base: Option<&str>, without: &[String]) 
         git.run(&["update-index", "--add", "--replace", "-z", "--index-info"], &edits).await?;
     }
 
-    if meets_layer
-        || git.run(&[&["add", "--all", "--ignore-errors"], &scope[..]].concat(), b"").await.is_err()
-    {
-        left_out.extend(add_what_git_takes(git, &scope).await?);
+    if meets_layer || git.run(&within(&["add", "--all", "--ignore-errors"], &scope), b"").await.is_err() {
+        staged
+            .left_out
+            .extend(add_what_git_takes(git, &scope).await?.iter().map(|path| as_path(path).into()));
     }
-    Ok(left_out)
+    Ok(staged)
+}
+
+impl<'a> Staged<'a> {
+    /// Takes the folder for one of the host's submodules, if it is where that was, or was moved from there.
+    fn claim(&mut self, git: &Git, checkout: &'a Checkout, path: &Path) -> bool {
+        let points_to = |folder: &Path, inner: &Checkout| {
+            let end = format!("/git/{}\n", inner.git_dir.trim_end_matches('/'));
+            let pointer = git.top().join(folder).join(".git");
+            pointer.is_file() && fs::read(pointer).is_ok_and(|pointer| pointer.ends_with(end.as_bytes()))
+        };
+        let is_free =
+            |inner: &&Checkout| self.submodules.iter().all(|(taken, _)| taken.git_dir != inner.git_dir);
+        let mut free = checkout.submodules.iter().filter(is_free);
+        let moved = free.clone().find(|inner| points_to(path, inner) && !points_to(inner.path(), inner));
+        let found = moved.or(free.find(|inner| inner.path() == path));
+        self.submodules.extend(found.map(|inner| (inner, path.into())));
+        found.is_some()
+    }
 }
 
 /// One path can make git store none, so this halves the list until it has found each such path.
-async fn add_what_git_takes(git: &Git, scope: &[&str]) -> Result<Vec<Vec<u8>>> {
-    let list = [&["ls-files", "-zt", "--modified", "--others", "--exclude-standard"], scope].concat();
+async fn add_what_git_takes(git: &Git, scope: &[OsString]) -> Result<Vec<Vec<u8>>> {
+    let list = within(&["ls-files", "-zt", "--modified", "--others", "--exclude-standard"], scope);
     let unstaged = async || -> Result<Vec<Vec<u8>>> {
         let listing = git.run(&list, b"").await?;
-        let lines = records(&listing).filter(|line| !line.strip_prefix(b"? ").is_some_and(layers::has));
-        Ok(lines.map(|line| line[2..].into()).collect())
+        Ok(records(&listing).filter(|line| !is_of_layer(git, line)).map(|line| line[2..].into()).collect())
     };
     let paths = unstaged().await?;
     let (mut batches, mut failures) = (vec![&paths[..]], 0);
@@ -86,18 +124,33 @@ async fn add_what_git_takes(git: &Git, scope: &[&str]) -> Result<Vec<Vec<u8>>> {
     unstaged().await
 }
 
+fn is_of_layer(git: &Git, line: &[u8]) -> bool {
+    line.strip_prefix(b"? ")
+        .is_some_and(|path| layers::has(git.folder.join(as_path(path)).as_os_str().as_bytes()))
+}
+
+fn pathspec(magic: &str, path: &Path) -> OsString {
+    [OsStr::new(magic), path.as_os_str()].into_iter().collect()
+}
+
+fn within(command: &[&str], pathspecs: &[OsString]) -> Vec<OsString> {
+    command.iter().chain(&["--"]).map(OsString::from).chain(pathspecs.iter().cloned()).collect()
+}
+
 enum Obstacle<'a> {
     /// Marked as unchanged. Entering it again clears the mark.
     Flagged {
         entry: &'a [u8],
     },
     NestedRepository,
-    FilledSubmodule,
+    Submodule {
+        is_filled: bool,
+    },
 }
 
 impl<'a> Obstacle<'a> {
     /// Reads `? PATH`, `K PATH` for what took a tracked path's place, or `TAG MODE OID STAGE<tab>PATH`.
-    fn of(line: &'a [u8]) -> Result<Option<(&'a [u8], Self)>> {
+    fn of(git: &Git, line: &'a [u8]) -> Result<Option<(&'a [u8], Self)>> {
         let [tag, b' ', rest @ ..] = line else { anyhow::bail!("git listed a file in an unknown form") };
         if matches!(tag, b'?' | b'K') {
             return Ok(rest.strip_suffix(b"/").map(|path| (path, Self::NestedRepository)));
@@ -105,13 +158,13 @@ impl<'a> Obstacle<'a> {
         let tab = rest.iter().position(|&byte| byte == b'\t').context("git listed a file without a name")?;
         let (entry, path) = (&rest[..tab], &rest[tab + 1..]);
         let obstacle = if entry.starts_with(GITLINK_MODE) {
-            let folder = in_workspace(path);
-            let filled =
-                !folder.is_symlink() && fs::read_dir(folder).is_ok_and(|mut names| names.next().is_some());
-            filled.then_some(Self::FilledSubmodule)
+            let folder = git.top().join(as_path(path));
+            let names =
+                fs::read_dir(&folder).ok().filter(|_| folder.canonicalize().is_ok_and(|real| real == folder));
+            names.map(|mut names| Self::Submodule { is_filled: names.next().is_some() })
         } else {
             // An absent file with this tag lies outside a sparse checkout, and was not deleted.
-            let skipped = *tag == b'S' && in_workspace(path).symlink_metadata().is_ok();
+            let skipped = *tag == b'S' && git.top().join(as_path(path)).symlink_metadata().is_ok();
             (skipped || tag.is_ascii_lowercase()).then_some(Self::Flagged { entry })
         };
         Ok(obstacle.map(|obstacle| (path, obstacle)))
@@ -131,8 +184,8 @@ async fn is_submodule_of(git: &Git, base: Option<&str>, path: &[u8]) -> Result<b
     Ok(records(&entries).any(|entry| entry.starts_with(GITLINK_MODE) && entry.ends_with(&named)))
 }
 
-fn in_workspace(path: &[u8]) -> PathBuf {
-    Path::new(FILES).join(OsStr::from_bytes(path))
+fn as_path(path: &[u8]) -> &Path {
+    OsStr::from_bytes(path).as_ref()
 }
 
 fn records(output: &[u8]) -> impl Iterator<Item = &[u8]> {

@@ -11,6 +11,7 @@ use std::{io, thread};
 use anyhow::{Context, Result};
 use rustix::mount::MountFlags;
 
+pub use yolo_protocol::layout::GIT_DIR;
 use yolo_protocol::layout::{SHARE, SHARE_TAG, UID, share};
 use yolo_protocol::message::{Prepare, Workspace};
 
@@ -27,8 +28,6 @@ pub const CHANGES: &str = "/run/yolo/scratch/workspace";
 pub const RESULT: &str = "/run/yolo/result";
 /// The workspace, as PID 1 sees it.
 pub const FILES: &str = "/run/yolo/workspace";
-/// The command's git directory. It lies outside the workspace, so that it survives `rm -rf .git`.
-pub const GIT_DIR: &str = "/run/yolo/git";
 
 /// How much work a crash of the VM can lose.
 const SYNC_INTERVAL: Duration = Duration::from_secs(2);

@@ -58,9 +58,9 @@ mod tests {
             let (near, far) = duplex(rng.usize(1..64));
             let mut text = || (0..rng.usize(..200)).map(|_| rng.char(..)).collect::<String>();
             let sent = Reply::Collected(Collected {
-                commit: text(),
+                lfs: vec![(text(), text())],
                 left_out: vec![text(), text()],
-                asides: vec![],
+                commits: vec![],
             });
             let (mut near, mut far) = (End::new(near), End::new(far));
             let ((), received) = tokio::try_join!(near.send(&sent), far.receive()).unwrap();

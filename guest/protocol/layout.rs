@@ -6,6 +6,8 @@ pub const USER: &str = "agent";
 pub const UID: u32 = 1000;
 pub const HOME: &str = "/home/agent";
 pub const WORKSPACE: &str = "/workspace";
+/// The command's git directory. It lies outside the workspace, so that it survives `rm -rf .git`.
+pub const GIT_DIR: &str = "/run/yolo/git";
 /// Where the start command and its servers write.
 pub const START_LOG: &str = "/run/yolo/start.log";
 /// Where a command that runs in an image finds the base system.
@@ -29,6 +31,8 @@ pub mod share {
     pub const COPIED: &str = "copied";
     /// An object folder with all that the base reaches.
     pub const HISTORY: &str = "history";
+    /// The LFS objects of the base. git-lfs looks for them here, beside the history.
+    pub const LFS: &str = "lfs";
     /// What the guest's git directory starts as.
     pub const SEED: &str = "seed";
     /// The agent's program.

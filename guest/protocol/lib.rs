@@ -2,6 +2,7 @@
 //!
 //! The host trusts nothing that arrives here, so everything a peer can grow has a limit.
 
+pub mod checkout;
 pub mod control;
 pub mod destination;
 pub mod layout;

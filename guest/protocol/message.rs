@@ -29,6 +29,8 @@ pub enum Request {
     Collect(Collect),
     /// Send this folder below the home folder as an archive. Answered by [`Reply::Archived`].
     Archive(String),
+    /// Send the contents of these files, one after another. Answered by [`Reply::Artefacts`].
+    Artefacts(Wanted),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -43,6 +45,7 @@ pub enum Reply {
     Sealed(Sealed),
     Collected(Collected),
     Archived,
+    Artefacts(Artefacts),
     /// The request failed, for this reason.
     Failed(String),
 }
@@ -138,12 +141,39 @@ pub enum Keep {
     Nothing,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Collected {
-    /// A commit whose tree is the workspace and whose parent, if any, is the guest's HEAD.
-    pub commit: String,
+    pub commits: Vec<Commits>,
     /// The first few changed paths that git cannot store.
     pub left_out: Vec<String>,
+    /// The objects that the command's own git-lfs stored: each one's SHA-256, and its blob in the pack.
+    pub lfs: Vec<(String, String)>,
+}
+
+/// Those of the top repository, or of one submodule.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Commits {
+    /// As in [`crate::checkout::Checkout`].
+    pub git_dir: String,
+    /// A commit whose tree is the workspace and whose parent, if any, is the guest's HEAD.
+    pub workspace: String,
     /// Stashes, and the tips of other branches that the commit does not reach.
     pub asides: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Wanted {
+    /// From the top of the workspace. One that matches a folder takes all below it.
+    pub globs: Vec<String>,
+    pub without: Vec<OsString>,
+    pub most_files: usize,
+    pub most_bytes: u64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Artefacts {
+    /// Each path, and how many bytes were sent of it.
+    pub files: Vec<(String, u64)>,
+    /// The first few that were over the limits.
+    pub left_out: Vec<String>,
 }

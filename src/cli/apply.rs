@@ -26,6 +26,7 @@ impl Apply {
         // A result is applied here or nowhere.
         let repo = super::repo_here(&host).await?;
         let found = self.target.find_in(&host, Some(&repo), Purpose::Take("apply")).await?;
+        let repo = found.place(repo);
         let going = Problem::usage(
             format!("{} is still going", found.name()),
             "wait for it, or name one of its attempts",
@@ -33,7 +34,29 @@ impl Apply {
         ensure!(found.named.is_some() || !found.files.is_live(), going);
         let (change, attempt) = (found.import(&repo).await?, found.attempt());
         let (id, branch) = (&attempt.id, repo.current_branch().await?.unwrap_or("HEAD".into()));
-        match repo.apply(change, !self.no_commit).await? {
+        let applied = match found.record.dirty() {
+            Some(_) => repo.apply_to_working_files(change, &found.record.copied()).await?,
+            None => repo.apply(change, !self.no_commit).await?,
+        };
+        match applied {
+            Applied::WorkingFiles => {
+                say(format_args!("applied {id} to the working files; nothing is staged or committed"))
+            }
+            Applied::Already if found.record.dirty().is_some() => {
+                say(format_args!("the working files have {id} already"));
+                return Ok(0);
+            }
+            Applied::Conflicts(paths) if found.record.dirty().is_some() => {
+                let message = format!(
+                    "nothing was changed, because {id} conflicts with your files in {}",
+                    names(&paths)
+                );
+                let hint = format!(
+                    "commit your work, then have an agent resolve it: yolo continue {id} --onto {}",
+                    shell_word(&branch)
+                );
+                bail!(Problem::refusal(message, hint));
+            }
             Applied::Commits(commits) => {
                 say(format_args!("applied {id} to {branch}: {}", count(commits, "commit")))
             }

@@ -49,7 +49,7 @@ impl Compare {
                 commit: second.change(&repo).await?.commit,
             };
             let borrowed = [first.borrowed(), second.borrowed()].concat();
-            difference = Some((second, Difference { repo: &repo, change, borrowed, paths: Vec::new() }));
+            difference = Some((second, Difference::new(&repo, change, borrowed, Vec::new()).await?));
         }
         if self.format.json {
             let attempts = listed.iter().map(Found::attempt).collect::<Vec<_>>();

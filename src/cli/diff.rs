@@ -16,7 +16,7 @@ use super::terminal::{BOLD, CYAN, GREEN, RED};
 use crate::error::Problem;
 use crate::host::Host;
 use crate::process::{Tethered, tail};
-use crate::repo::{Change, FileChange, Repo};
+use crate::repo::{Change, FileChange, Repo, Unfolded};
 use crate::run::lookup::Purpose;
 use crate::text::{Detector, name};
 
@@ -49,8 +49,7 @@ impl Diff {
     pub async fn run(self, host: Host) -> Result<u8> {
         let (repo, found) = self.target.find_with_repo(&host, Purpose::Look).await?;
         let paths = self.paths.iter().map(|path| repo.subfolder.join(path)).collect::<Vec<_>>();
-        let difference =
-            Difference { repo: &repo, change: found.change(&repo).await?, borrowed: found.borrowed(), paths };
+        let difference = Difference::new(&repo, found.change(&repo).await?, found.borrowed(), paths).await?;
         super::target::mention_what_is_newer(&host, &repo, &found).await?;
         if self.format.json {
             let mut object = difference.as_json().await?;
@@ -82,15 +81,24 @@ fn withheld(id: &str) -> Problem {
 }
 
 pub struct Difference<'a> {
-    pub repo: &'a Repo,
-    pub change: Change,
-    pub borrowed: Vec<PathBuf>,
-    pub paths: Vec<PathBuf>,
+    repo: &'a Repo,
+    change: Change,
+    whole: Unfolded,
+    paths: Vec<PathBuf>,
 }
 
-impl Difference<'_> {
+impl<'a> Difference<'a> {
+    pub async fn new(
+        repo: &'a Repo,
+        change: Change,
+        borrowed: Vec<PathBuf>,
+        paths: Vec<PathBuf>,
+    ) -> Result<Self> {
+        Ok(Self { repo, change, whole: repo.unfold(change, borrowed).await?, paths })
+    }
+
     async fn git(&self, options: &[&str]) -> Result<Command> {
-        let mut diff = self.repo.diff(self.change, &self.borrowed, options).await?;
+        let mut diff = self.repo.diff(self.whole.change, &self.whole.borrowed, options).await?;
         diff.args(&self.paths);
         Ok(diff)
     }

@@ -108,6 +108,8 @@ fn inherited(earlier: &Found) -> Result<Layer> {
         check,
         protect: protect.unwrap_or_default(),
         net: earlier.record.offline.then_some(Mode::Off),
+        keep: earlier.record.lineage.keep.clone(),
+        environment: earlier.record.lineage.environment.clone().into(),
         ..Layer::default()
     })
 }

@@ -8,14 +8,14 @@ use anyhow::{Result, ensure};
 use super::options::RunOptions;
 use super::summary::Summary;
 use super::{interrupts, terminal, watched};
-use crate::config::{Layer, Settings};
+use crate::config::{Chosen, Layer, Settings};
 use crate::error::Problem;
 use crate::gateway::Secret;
 use crate::host::Host;
 use crate::repo::{Base, Remote, Repo};
 use crate::run::lookup::Found;
 use crate::run::record::Status;
-use crate::run::{Ground, Inheritance, Job, Outcome, Plan, Source};
+use crate::run::{Context, Ground, Inheritance, Job, Outcome, Plan, Source, local};
 use crate::vm::Candidates;
 
 pub struct Launch {
@@ -25,6 +25,10 @@ pub struct Launch {
     /// Where the check runs, below the top of the checkout.
     pub check_folder: PathBuf,
     pub inheritance: Inheritance,
+    pub dirty: bool,
+    /// What `--copy` names on the command line.
+    typed_copies: Vec<PathBuf>,
+    chosen: Chosen,
     settings: Settings,
     remote: Option<Remote>,
     started: Instant,
@@ -38,6 +42,8 @@ impl Launch {
             ("--protect", !options.attempts.protect.is_empty()),
             ("--retries", flags.retries > Some(0)),
         ];
+        let (typed_copies, chosen) =
+            (flags.copy.clone(), Chosen::of(&flags.environment, &std::env::current_dir()?));
         let settings = Settings::load(&host, Some(&repo), flags)?;
         for Problem { message, hint, .. } in &settings.notices {
             terminal::notice(message, hint.as_deref());
@@ -57,7 +63,19 @@ impl Launch {
         let check_folder =
             if options.attempts.check.is_some() { repo.subfolder.clone() } else { PathBuf::new() };
         let (inheritance, started) = (Inheritance::default(), Instant::now());
-        Ok(Self { host, repo, options, check_folder, inheritance, settings, remote: None, started })
+        Ok(Self {
+            host,
+            repo,
+            options,
+            check_folder,
+            inheritance,
+            dirty: false,
+            typed_copies,
+            chosen,
+            settings,
+            remote: None,
+            started,
+        })
     }
 
     pub async fn remote(&mut self, target: Option<&str>) -> Result<Remote> {
@@ -73,7 +91,7 @@ impl Launch {
         Ok(Job::Task { prompt, workers: self.settings.roster.choose(&self.host, &self.settings.agents)? })
     }
 
-    pub async fn go(mut self, base: Base, job: Job, input: Source<'static>) -> Result<u8> {
+    pub async fn go(mut self, mut base: Base, job: Job, input: Source<'static>) -> Result<u8> {
         let delivery = self.options.delivery()?;
         let attempts = self.options.attempts.count.map_or(job.worker_count().max(1), |count| count as usize);
         let names = async {
@@ -92,7 +110,18 @@ impl Launch {
                 .await?;
         }
 
-        let Self { host, repo, options, check_folder, inheritance, settings, remote, started } = self;
+        let Self { host, repo, options, check_folder, mut inheritance, settings, remote, started, .. } = self;
+        inheritance.lineage.environment = self.chosen;
+        let mut take_local_state = async |context: &Context| {
+            local::copy(&repo, &mut base, &settings.copy, &self.typed_copies, &context.reporter).await?;
+            if self.dirty {
+                context.reporter.waiting("reading the uncommitted work");
+                inheritance.lineage.dirty =
+                    local::take_uncommitted(&repo, &mut base, &context.reporter).await?;
+            }
+            Ok(())
+        };
+        watched(&host, async |context| context.interrupts.cancel(take_local_state(context)).await).await?;
         let ground = Ground { repo, base, settings, vmms };
         let plan = Plan {
             ground,
@@ -137,6 +166,9 @@ async fn publish(options: &RunOptions, repo: &Repo, remote: &Remote, outcome: &m
     );
     ensure!(attempt.status == Status::Done && !outcome.was_interrupted, unfinished);
     let published = options.pull_request.publish(repo, remote, &found, None).await?;
-    outcome.record.report.attempts[found.index()].pull_request = Some(published);
+    // Signing replaces the commit.
+    let attempt = &mut outcome.record.report.attempts[found.index()];
+    (attempt.commit, attempt.pull_request) =
+        (found.files.read()?.report.attempts[found.index()].commit, Some(published));
     Ok(())
 }

@@ -21,6 +21,10 @@ pub struct Run {
     #[arg(long, value_name = "REV")]
     base: Option<String>,
 
+    /// Bring uncommitted and untracked work in too, as a commit of its own
+    #[arg(long)]
+    dirty: bool,
+
     #[command(flatten)]
     options: RunOptions,
 }
@@ -35,6 +39,8 @@ impl Run {
         let repo = repo_here(&host).await?;
         let flags = self.options.layer(&repo)?;
         let (base, ()) = tokio::try_join!(repo.base(self.base.as_deref()), repo.check_subfolder())?;
-        Launch::new(host, repo, self.options, flags)?.go(base, Job::Command(self.command), input).await
+        let mut launch = Launch::new(host, repo, self.options, flags)?;
+        launch.dirty = self.dirty;
+        launch.go(base, Job::Command(self.command), input).await
     }
 }

@@ -8,6 +8,7 @@ use super::terminal::{DIM, RED};
 use super::view::{self, indented, styled};
 use crate::host::Host;
 use crate::repo::Repo;
+use crate::run::local::path_names;
 use crate::run::lookup::{self, Found, Purpose};
 use crate::text::{plain, shell_word};
 
@@ -43,7 +44,10 @@ impl Show {
             indented(&plain(found.record.request.text())),
             view::ranking(report),
             attempt.answer.as_deref().map(plain).unwrap_or_default(),
-            view::changes(&changes) + &view::verdict(report, attempt, true) + &view::flags(attempt),
+            view::changes(&changes)
+                + &view::extras(attempt)
+                + &view::verdict(report, attempt, true)
+                + &view::flags(attempt),
             attempt.error.as_deref().map(|error| styled(RED, plain(error))).unwrap_or_default(),
             next_steps(&found),
         ];
@@ -65,6 +69,8 @@ fn facts(found: &Found, successor: Option<&Found>) -> String {
         ("run", found.files.is_live().then(|| "is still going".into())),
         ("started", Some(format!("{} ({})", view::ago(record), record.started))),
         ("base", record.report.base.map(|base| format!("{:.12}{target}", base.0.to_string()))),
+        ("uncommitted", record.dirty().map(|_| "work of yours is the base's last commit".into())),
+        ("copied", (!record.lineage.copied.is_empty()).then(|| path_names(&record.copied()))),
         ("agent", attempt.agent.clone()),
         ("used", view::tokens(&record.report)),
         ("reached", hosts(&traffic.reached)),

@@ -37,6 +37,7 @@ impl Summary {
             say(format_args!("{}{answer}\n", if is_alone { "\n" } else { "" }));
         }
         write(&view::changes(&outcome.saved[index].changes));
+        write(&view::extras(attempt));
         // A lone attempt's check has just shown its output.
         write(&view::verdict(report, attempt, !is_alone));
         write(&view::flags(attempt));
@@ -60,8 +61,8 @@ impl Summary {
         let attempt = &report.attempts[report.leader()];
         match &attempt.branch {
             _ if self.json => output::json(report)?,
-            Some(branch) => output::line(branch)?,
-            None => {}
+            Some(branch) if self.patch.is_none() => output::line(branch)?,
+            _ => {}
         }
         let passes_on_status = matches!(outcome.record.request, Request::Command(_));
         let check = attempt.check.as_ref().filter(|verdict| !verdict.passed);
@@ -82,6 +83,7 @@ impl Summary {
             Status::Done | Status::Recovered => match check {
                 Some(verdict) if verdict.status == Status::Error => status::OWN_FAILURE,
                 Some(_) => status::FAILED,
+                None if self.patch.is_some() && attempt.branch.is_some() => status::FAILED,
                 None => 0,
             },
         })
@@ -125,7 +127,7 @@ impl Summary {
             return;
         }
         terminal::step("review:", &format!("yolo diff {id}"));
-        match self.patch.as_ref().filter(|file| *file != Path::new("-")) {
+        match self.patch.as_ref().filter(|file| *file != Path::new("-") && attempt.patch.is_some()) {
             // git looks for the file from the top of the checkout, but the shell looks here.
             Some(file) => {
                 terminal::step("take:", &format!("git am < {}", shell_word(&file.to_string_lossy())))

@@ -30,7 +30,7 @@ impl Target {
 pub async fn repo_for(host: &Host, here: Option<Repo>, found: &Found) -> Result<Repo> {
     let recorded = found.record.repository.to_path();
     match here {
-        Some(here) if here.common_dir == recorded || !recorded.exists() => Ok(here),
+        Some(here) if here.common_dir == recorded || !recorded.exists() => Ok(found.place(here)),
         _ => found.repo(host).await,
     }
 }

@@ -29,6 +29,10 @@ pub struct Task {
     #[arg(long, value_name = "REV")]
     base: Option<String>,
 
+    /// Bring uncommitted and untracked work in too, as a commit of its own
+    #[arg(long)]
+    dirty: bool,
+
     #[command(flatten)]
     agents: AgentOptions,
 
@@ -47,6 +51,7 @@ impl Task {
         let flags = self.agents.over(self.options.layer(&repo)?);
         let (base, ()) = tokio::try_join!(repo.base(self.base.as_deref()), repo.check_subfolder())?;
         let mut launch = Launch::new(host, repo, self.options, flags)?;
+        launch.dirty = self.dirty;
         if let Some(reference) = &self.issue {
             let (words, reference) =
                 read_issue(&launch.remote(base.branch.as_deref()).await?, reference).await?;

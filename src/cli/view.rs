@@ -52,6 +52,23 @@ pub fn changes(changes: &[FileChange]) -> String {
     )
 }
 
+/// The branches in submodules, and the files of `--keep`.
+pub fn extras(attempt: &Attempt) -> String {
+    let branches = attempt.submodules.iter().map(|made| {
+        format!(
+            "in the submodule {}: {}\n",
+            text::name(made.path.to_path().as_os_str().as_encoded_bytes()),
+            made.branch
+        )
+    });
+    let kept = attempt
+        .kept
+        .iter()
+        .take(MAX_FILES_LISTED)
+        .map(|kept| format!("kept {} as {}\n", kept.path, kept.file));
+    plain(&branches.chain(kept).collect::<String>()) + &rest(attempt.kept.len(), MAX_FILES_LISTED)
+}
+
 fn rest(all: usize, listed: usize) -> String {
     if all > listed { format!("and {} more\n", all - listed) } else { String::new() }
 }

@@ -7,6 +7,7 @@ use std::str::FromStr;
 
 use bytesize::ByteSize;
 use globset::{GlobBuilder, GlobSet};
+use serde::{Deserialize, Serialize};
 
 use super::devcontainer::Devcontainer;
 use crate::image::oci::Source;
@@ -65,6 +66,34 @@ impl Patterns {
 
     pub fn matches(&self, path: &[u8]) -> bool {
         self.0.is_match(OsStr::from_bytes(path))
+    }
+}
+
+/// What the flags of a run said, which its follow-ups keep to.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Chosen {
+    image: Option<String>,
+    /// With the folder where it runs.
+    setup: Option<(String, String)>,
+    detect: Option<bool>,
+}
+
+impl Chosen {
+    /// `folder` is where the flags were typed.
+    pub fn of(flags: &Environment, folder: &Path) -> Self {
+        let name = |System(source): System| source.map(|source| source.anchored(folder).to_string());
+        Self {
+            image: flags.image.clone().map(|system| name(system).unwrap_or_default()),
+            setup: flags.setup.clone().map(|setup| (setup.text, setup.folder.display().to_string())),
+            detect: flags.detect,
+        }
+    }
+}
+
+impl From<Chosen> for Environment {
+    fn from(Chosen { image, setup, detect }: Chosen) -> Self {
+        let setup = setup.map(|(text, folder)| Script::given(&text, folder.as_ref()));
+        Self { image: image.and_then(|name| name.parse().ok()), setup, detect, ..Self::default() }
     }
 }
 

@@ -16,7 +16,7 @@ use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use url::Url;
 
-pub use self::environment::{Environment, Script, System};
+pub use self::environment::{Chosen, Environment, Script, System};
 use self::file::Author;
 pub use self::repository::wishes;
 pub use self::trust::Grants;

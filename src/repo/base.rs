@@ -1,5 +1,7 @@
 //! The commit that a run starts from, and the refs that lead into its history.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use git2::Oid;
 
@@ -10,7 +12,7 @@ use crate::process::Run;
 /// The guest's branch when the user has none checked out at the base.
 const DETACHED_BRANCH: &str = "work";
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Base {
     /// What the guest starts on. A repository without commits has none.
     pub commit: Option<Oid>,
@@ -20,6 +22,10 @@ pub struct Base {
     pub is_head: bool,
     /// The branch that it was taken from, and that a pull request would be for.
     pub branch: Option<String>,
+    /// Whether it has the user's uncommitted work.
+    pub is_dirty: bool,
+    /// The untracked files and folders that are copied in beside it, and that no result may hold.
+    pub copied: Vec<PathBuf>,
 }
 
 impl Base {
@@ -32,7 +38,7 @@ impl Repo {
     pub async fn base(&self, revision: Option<&str>) -> Result<Base> {
         let (head, current) = tokio::try_join!(self.resolve("HEAD"), self.current_branch())?;
         let Some(revision) = revision else {
-            return Ok(Base { commit: head, fork: head, is_head: true, branch: current });
+            return Ok(Base { commit: head, fork: head, is_head: true, branch: current, ..Base::default() });
         };
         let commit = Some(self.resolve(revision).await.ok().flatten().ok_or_else(|| {
             Problem::usage(
@@ -47,7 +53,7 @@ impl Repo {
             .await?;
         let of_remote = || Some(name.strip_prefix("refs/remotes/")?.split_once('/')?.1);
         let branch = name.strip_prefix("refs/heads/").or_else(of_remote).map(String::from);
-        Ok(Base { commit, fork: commit, is_head: commit == head, branch })
+        Ok(Base { commit, fork: commit, is_head: commit == head, branch, ..Base::default() })
     }
 
     /// Its short name.

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use git2::Oid;
 use tokio::process::Command;
 
 use super::git::{STREAMING, fields};
-use super::{Change, Quarantine, Repo, Work};
+use super::{Change, Quarantine, Repo};
 use crate::process::Run;
 
 #[derive(Debug, Clone)]
@@ -19,17 +20,18 @@ pub struct FileChange {
 
 impl Quarantine {
     /// Empty when the workspace ended as the fork is.
-    pub async fn changes(&self, work: &Work) -> Result<Vec<FileChange>> {
+    pub async fn changes(&self, commit: Oid) -> Result<Vec<FileChange>> {
         let mut diff = self.git();
         diff.args(STREAMING).args(["diff-tree", "-r", "--find-renames"]).args(FileChange::OPTIONS);
-        diff.args([self.fork_tree()?, work.tree].map(|tree| tree.to_string()));
+        diff.args(self.unfold([self.fork, Some(commit)])?.map(|tree| tree.to_string()));
         FileChange::list(diff).await
     }
 }
 
 impl Repo {
     pub async fn changes(&self, change: Change, borrowed: &[PathBuf]) -> Result<Vec<FileChange>> {
-        FileChange::list(self.diff(change, borrowed, &FileChange::OPTIONS).await?).await
+        let whole = self.unfold(change, borrowed.into()).await?;
+        FileChange::list(self.diff(whole.change, &whole.borrowed, &FileChange::OPTIONS).await?).await
     }
 }
 

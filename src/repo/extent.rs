@@ -49,7 +49,12 @@ impl<'a> Extent<'a> {
                     Some(ObjectType::Blob) => {
                         self.content_bytes.add(self.database.read_header(entry.id())?.0 as u64)?
                     }
-                    _ => {}
+                    // A submodule's files are compared and inspected like any others.
+                    _ => {
+                        let tree_of = |commit| Some(repository.find_commit(commit).ok()?.tree_id());
+                        let before = before.and_then(|before| tree_of(before.id()));
+                        pending.extend(tree_of(entry.id()).map(|tree| (before, tree, depth + 1, length + 1)));
+                    }
                 }
             }
         }

@@ -14,23 +14,36 @@ use crate::host::Host;
 /// No hook and no file monitor runs for yolo.
 const INERT: [&str; 4] = ["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"];
 
+const LOCATING: [&str; 5] =
+    ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"];
+
 /// Git then streams a larger file instead of holding it in memory, and counts no lines in it.
 pub const STREAMING: [&str; 2] = ["-c", "core.bigFileThreshold=8m"];
 
 #[derive(Clone)]
 pub struct Git {
     program: PathBuf,
+    /// Whether the variables that name the user's repository are about another one.
+    is_apart: bool,
 }
 
 impl Git {
     pub fn find(host: &Host) -> Result<Self> {
-        Ok(Self { program: host.require("git", "git")? })
+        Ok(Self { program: host.require("git", "git")?, is_apart: false })
+    }
+
+    /// For a submodule.
+    pub fn apart(&self) -> Self {
+        Self { is_apart: true, ..self.clone() }
     }
 
     /// With the user's own environment and settings.
     pub fn as_user(&self, folder: &Path) -> Command {
         let mut command = Command::new(&self.program);
         command.args(INERT).current_dir(folder).env("GIT_OPTIONAL_LOCKS", "0").env("LC_ALL", "C");
+        for name in LOCATING.iter().filter(|_| self.is_apart) {
+            command.env_remove(name);
+        }
         command
     }
 

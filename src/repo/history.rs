@@ -24,6 +24,13 @@ impl Repo {
         self.git().args(["hash-object", "-t", "tree", "--stdin"]).text().await
     }
 
+    pub(super) async fn name_or_empty_tree(&self, id: Option<Oid>) -> Result<String> {
+        match id {
+            Some(id) => Ok(id.to_string()),
+            None => self.empty_tree().await,
+        }
+    }
+
     /// Every commit descends from itself, and from no commit at all.
     pub async fn descends(&self, commit: Oid, ancestor: Option<Oid>) -> Result<bool> {
         let Some(ancestor) = ancestor else { return Ok(true) };
@@ -116,15 +123,19 @@ impl Repo {
     /// Git's diff between two results. No program that the settings or attributes name sees their content.
     /// `borrowed` are object folders to read besides the repository's own.
     pub async fn diff(&self, change: Change, borrowed: &[PathBuf], options: &[&str]) -> Result<Command> {
-        let from = match change.base {
-            Some(commit) => commit.to_string(),
-            None => self.empty_tree().await?,
-        };
+        let from = self.name_or_empty_tree(change.base).await?;
         let mut diff = self.git();
         diff.env("GIT_ALTERNATE_OBJECT_DIRECTORIES", alternate(borrowed));
         // A larger file counts as binary, so it is read only for a patch that must hold it.
         diff.args(["-c", "core.bigFileThreshold=64m"]);
-        diff.args(["diff-tree", "-r", "--find-renames", "--no-ext-diff", "--no-textconv"]);
+        diff.args([
+            "diff-tree",
+            "-r",
+            "--find-renames",
+            "--no-ext-diff",
+            "--no-textconv",
+            "--ignore-submodules=none",
+        ]);
         diff.args(options).args([from, change.commit.to_string()]).arg("--");
         Ok(diff)
     }

@@ -3,14 +3,15 @@
 mod apply;
 mod base;
 mod branch;
+mod copied;
 mod diffstat;
 mod extent;
 mod git;
 mod history;
 mod inspect;
+mod lfs;
 mod limits;
 mod listing;
-mod mend;
 mod pack;
 mod patch;
 mod protect;
@@ -18,10 +19,14 @@ mod quarantine;
 mod remote;
 mod replay;
 mod seed;
+mod sign;
+mod snapshot;
 mod stage;
+mod submodules;
 #[cfg(test)]
 mod tests;
 mod transfer;
+mod trees;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -41,11 +46,12 @@ pub use self::inspect::{FlagKind, Inspection, Judge, holds_secret};
 pub use self::limits::Limit;
 pub use self::listing::{Listing, Survey};
 pub use self::patch::is_encoded;
-pub use self::protect::Protection;
-pub use self::quarantine::{Parcel, Quarantine, Work};
+pub use self::protect::{Protection, globs};
+pub use self::quarantine::{Parcel, Piece, Pieces, Quarantine, Work};
 pub use self::remote::Remote;
 pub use self::replay::Change;
 pub use self::stage::{Gaps, Stage};
+pub use self::submodules::Unfolded;
 use crate::error::Problem;
 use crate::host::Host;
 use crate::process::{Failed, Run};
@@ -60,6 +66,8 @@ pub struct Repo {
     objects: PathBuf,
     /// The top of the user's working files. A bare repository has none.
     pub checkout: Option<PathBuf>,
+    /// The checkout that a run was made in, where that may be another. It has its own copies of submodules.
+    pub made_in: Option<PathBuf>,
     /// Where yolo was called, relative to that top.
     pub subfolder: PathBuf,
     object_format: String,
@@ -75,7 +83,10 @@ pub struct Identity {
 
 impl Repo {
     pub async fn discover(host: &Host, folder: &Path) -> Result<Self> {
-        let git = Git::find(host)?;
+        Self::open(Git::find(host)?, folder).await
+    }
+
+    async fn open(git: Git, folder: &Path) -> Result<Self> {
         let (mut locate, mut list) = (git.as_user(folder), git.as_user(folder));
         locate.args(["rev-parse", "--show-object-format", "--is-inside-work-tree", "--path-format=absolute"]);
         locate.args(["--git-dir", "--git-common-dir", "--git-path", "objects", "--show-prefix"]);
@@ -102,6 +113,7 @@ impl Repo {
             common_dir: common_dir.into(),
             objects: objects.into(),
             checkout: (has_checkout == "true").then(|| top.into()),
+            made_in: None,
             subfolder,
             object_format: object_format.display().to_string(),
             config: config.collect(),
@@ -125,7 +137,8 @@ impl Repo {
     }
 
     pub async fn inspect(&self, change: Change) -> Result<Inspection> {
-        inspect::inspect_in(self.common_dir.clone(), change, Judge::default()).await
+        let borrower = self.borrower([].into_iter())?;
+        inspect::inspect_in(borrower.path().into(), change, Judge::default()).await
     }
 
     /// The user's choice of pager or editor, as a shell command. `name` is `GIT_PAGER` or `GIT_EDITOR`.
@@ -151,6 +164,10 @@ impl Repo {
         self.config.iter().rev().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
     }
 
+    fn switch(&self, key: &str) -> Option<bool> {
+        git2::Config::parse_bool(self.setting(key)?).ok()
+    }
+
     fn is_partial_clone(&self) -> bool {
         self.config.iter().any(|(key, _)| key == "extensions.partialclone" || key.ends_with(".promisor"))
     }
@@ -163,16 +180,35 @@ impl Repo {
         (!email.is_empty()).then(|| Identity { name: name.into(), email: email.into() })
     }
 
-    /// The paths whose changes are in no commit.
-    pub async fn uncommitted(&self) -> Result<Vec<Vec<u8>>> {
-        let Some(checkout) = &self.checkout else { return Ok(Vec::new()) };
-        let mut status = self.git_in(checkout);
-        // Comparing a file with the index would run its filter.
-        let filters = self.config.iter().filter(|(key, _)| key.starts_with("filter."));
-        for (key, _) in filters {
-            status.arg(format!("--config-env={key}=YOLO_EMPTY"));
+    /// Comparing a file with the index would run its filter. Only the one that is `spared` does.
+    fn unfiltered_in(&self, checkout: &Path, spared: Option<&str>) -> Command {
+        let mut git = self.git_in(checkout);
+        for (key, _) in &self.config {
+            let filter = key.strip_prefix("filter.").and_then(|rest| rest.rsplit_once('.'));
+            if filter.is_some_and(|(name, _)| Some(name) != spared) {
+                git.arg(format!("--config-env={key}=YOLO_EMPTY"));
+            }
         }
-        status.env("YOLO_EMPTY", "");
+        git.env("YOLO_EMPTY", "");
+        git
+    }
+
+    /// The paths whose changes are in no commit, in submodules too.
+    pub async fn uncommitted(&self) -> Result<Vec<Vec<u8>>> {
+        let mut paths = self.own_uncommitted().await?;
+        if self.checkout.as_ref().is_some_and(|top| top.join(".gitmodules").exists()) {
+            for path in self.submodule_names("HEAD").await.into_keys() {
+                let Some(submodule) = self.checked_out(&path).await else { continue };
+                let inner = Box::pin(submodule.uncommitted()).await?;
+                paths.extend(inner.iter().map(|inner| trees::join(path.as_os_str().as_bytes(), inner)));
+            }
+        }
+        Ok(paths)
+    }
+
+    async fn own_uncommitted(&self) -> Result<Vec<Vec<u8>>> {
+        let Some(checkout) = &self.checkout else { return Ok(Vec::new()) };
+        let mut status = self.unfiltered_in(checkout, Some("lfs"));
         status.args([
             "status",
             "--porcelain",

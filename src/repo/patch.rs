@@ -1,5 +1,6 @@
 //! A result as mail that plain `git am` turns back into the same tree.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
 use std::path::Path;
@@ -9,6 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use git2::Oid;
 
 use super::git::fields;
+use super::quarantine::Aside;
 use super::{Quarantine, parse_id};
 use crate::process::Run;
 use crate::text::plain;
@@ -55,15 +57,16 @@ impl Quarantine {
     }
 
     /// Writes a stash or a side branch as a diff against the base, for `git apply`.
-    pub async fn write_aside(&self, aside: Oid, target: &Path) -> Result<()> {
+    pub async fn write_aside(&self, aside: &Aside, target: &Path) -> Result<()> {
         let file = File::create(target).with_context(|| format!("cannot create {}", target.display()))?;
-        // A stash keeps its untracked files in a third parent.
-        let untracked = self.objects.find_commit(aside)?.parent_ids().nth(2);
+        let prefixes = ["--src-prefix=a", "--dst-prefix=b"]
+            .map(|start| OsString::from(Path::new(start).join(&aside.folder).join("")));
         let untracked =
-            untracked.map(|commit| self.tree_or_empty(None).map(|empty| (empty, commit))).transpose()?;
-        for (from, to) in [(self.tree_or_empty(self.base)?, aside)].into_iter().chain(untracked) {
+            aside.untracked.map(|tree| self.tree_or_empty(None).map(|empty| (empty, tree))).transpose()?;
+        for (from, to) in [(self.tree_or_empty(aside.start)?, aside.tree)].into_iter().chain(untracked) {
             let mut git = self.git();
             git.args(DIFF)
+                .args(&prefixes)
                 .args([from, to].map(|id| id.to_string()))
                 .stdout(file.try_clone()?)
                 .finish()

@@ -14,6 +14,9 @@ use crate::host::Host;
 use crate::process::{Failed, Run};
 use crate::text::shell_word;
 
+/// They must fit on a command line.
+const LFS_OBJECTS_AT_ONCE: usize = 1000;
+
 #[derive(Clone)]
 pub struct Remote {
     repo: Repo,
@@ -98,8 +101,30 @@ impl Remote {
         self.git(&push, &[&format!("{commit}:refs/heads/{branch}")]).await.map(drop)
     }
 
+    /// Uploads the LFS objects of what `commit` adds to `known`. No `pre-push` hook runs to do that.
+    pub async fn push_lfs(&self, commit: Oid, known: &[Oid]) -> Result<()> {
+        let pointers = self.repo.stored_pointers(commit, known).await?;
+        for pointers in pointers.chunks(LFS_OBJECTS_AT_ONCE) {
+            let hashes = pointers.iter().map(|pointer| pointer.hash.as_str()).collect::<Vec<_>>();
+            self.git(&["lfs", "push", "--object-id"], &hashes).await.map_err(|error| {
+                let message = format!("nothing was pushed, because the LFS objects could not be: {error:#}");
+                Problem::failure(
+                    message,
+                    "see that git-lfs is installed and can reach its server: git lfs env",
+                )
+            })?;
+        }
+        Ok(())
+    }
+
     async fn git(&self, command: &[&str], refs: &[&str]) -> Result<String> {
-        let mut git = self.repo.git();
+        // git-lfs reads `.lfsconfig` from the checkout.
+        let mut git = self
+            .repo
+            .checkout
+            .as_deref()
+            .filter(|top| top.exists() && command[0] == "lfs")
+            .map_or_else(|| self.repo.git(), |top| self.repo.git_in(top));
         self.forge.authorize(&mut git);
         // What the remote has must be asked of the place that gets the push.
         let mut name = self.name.as_str();

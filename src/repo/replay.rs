@@ -4,6 +4,8 @@ use anyhow::{Context, Result};
 use git2::Oid;
 
 use super::git::fields;
+use super::submodules::Move;
+use super::trees::join;
 use super::{Identity, Repo, parse_id};
 use crate::process::{Failed, Run};
 
@@ -23,7 +25,7 @@ pub struct Replayed {
 
 impl Repo {
     pub fn signs_commits(&self) -> bool {
-        self.setting("commit.gpgsign").is_some_and(|value| git2::Config::parse_bool(value).unwrap_or(false))
+        self.switch("commit.gpgsign").unwrap_or(false)
     }
 
     /// Commits that already stand on `onto` are kept as they are, unless they are to be signed.
@@ -59,7 +61,8 @@ impl Repo {
         {
             return Ok(Replayed { tip: Some(tip), conflicts });
         }
-        let tip = self.copy_commit(change.commit, &whole, onto, sign && conflicts.is_empty()).await?;
+        let tip =
+            self.copy_commit(change.commit, &whole, onto.as_slice(), sign && conflicts.is_empty()).await?;
         Ok(Replayed { tip: Some(tip), conflicts })
     }
 
@@ -97,7 +100,7 @@ impl Repo {
                 return Ok(None);
             }
             if tree != self.tree_of(tip).await? {
-                tip = Some(self.copy_commit(commit, &tree, tip, sign).await?);
+                tip = Some(self.copy_commit(commit, &tree, tip.as_slice(), sign).await?);
             }
             fork = Some(commit);
         }
@@ -105,7 +108,7 @@ impl Repo {
     }
 
     /// The merged tree, and the paths that conflict in it.
-    async fn merge(
+    pub(super) async fn merge(
         &self,
         ancestor: Option<Oid>,
         ours: Option<Oid>,
@@ -139,11 +142,64 @@ impl Repo {
         };
         let mut fields = fields(&output);
         let tree = parse_id(str::from_utf8(fields.next().context("git could not merge the result")?)?)?;
-        Ok((tree.to_string(), fields.map(Vec::from).collect()))
+        self.merge_submodules([ancestor, ours, Some(theirs)], tree, fields.map(Vec::from).collect()).await
+    }
+
+    /// Where both sides have moved a submodule, their commits there are carried onto ours.
+    async fn merge_submodules(
+        &self,
+        [ancestor, ours, theirs]: [Option<Oid>; 3],
+        tree: Oid,
+        mut conflicts: Vec<Vec<u8>>,
+    ) -> Result<(String, Vec<Vec<u8>>)> {
+        if conflicts.is_empty() {
+            return Ok((tree.to_string(), conflicts));
+        }
+        let (our_changes, mut links) = (self.differences([ancestor, ours], &[]).await?, Vec::new());
+        for Move { path, repo, old, new } in self.own_moves([ancestor, theirs], &[]).await? {
+            let path = path.into_os_string().into_encoded_bytes();
+            let onto = our_changes
+                .iter()
+                .find(|changed| changed.path == path)
+                .and_then(|changed| changed.new?.gitlink());
+            let (Some(base), Some(commit), Some(onto)) = (old, new, onto) else { continue };
+            // Going back to an older commit is nothing that commits can carry.
+            if !conflicts.contains(&path)
+                || !repo.has(onto).await
+                || !repo.descends(commit, Some(base)).await?
+            {
+                continue;
+            }
+            let inner = Box::pin(repo.replay(Change { base: Some(base), commit }, Some(onto), false)).await?;
+            conflicts.retain(|conflict| *conflict != path);
+            conflicts.extend(inner.conflicts.iter().map(|inner| join(&path, inner)));
+            links.extend(
+                [format!("160000 {}\t", inner.tip.unwrap_or(onto)).as_bytes(), &path, b"\0"].concat(),
+            );
+        }
+        if links.is_empty() {
+            return Ok((tree.to_string(), conflicts));
+        }
+        let folder = tempfile::tempdir()?;
+        let git = || {
+            let mut git = self.git_in(folder.path());
+            git.env("GIT_INDEX_FILE", folder.path().join("index"));
+            git.args(["-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false"]);
+            git
+        };
+        git().args(["read-tree", "--no-recurse-submodules", &tree.to_string()]).bytes().await?;
+        git().args(["update-index", "-z", "--index-info"]).feed(&links).await?;
+        Ok((git().args(["write-tree", "--missing-ok"]).text().await?, conflicts))
     }
 
     /// A commit with the author and message of `original`, which the user commits.
-    async fn copy_commit(&self, original: Oid, tree: &str, parent: Option<Oid>, sign: bool) -> Result<Oid> {
+    pub(super) async fn copy_commit(
+        &self,
+        original: Oid,
+        tree: &str,
+        parents: &[Oid],
+        sign: bool,
+    ) -> Result<Oid> {
         let mut read = self.git();
         read.args([
             "log",
@@ -161,13 +217,13 @@ impl Repo {
         let message = tempfile::NamedTempFile::new()?;
         std::fs::write(&message, format!("{}\n", parts.next().unwrap_or_default()))?;
         commit.args(["-c", "i18n.commitEncoding=UTF-8", "commit-tree", tree, "-F"]).arg(message.path());
-        commit.args(parent.map(|parent| format!("-p{parent}"))).args(sign.then_some("-S"));
+        commit.args(parents.iter().map(|parent| format!("-p{parent}"))).args(sign.then_some("-S"));
         let failure = if sign { "cannot sign the commit" } else { "cannot make the commit" };
         let hint = "see that `git commit` works here, then try again";
         parse_id(&commit.attended().await.context(crate::error::Problem::failure(failure, hint))?)
     }
 
-    async fn tree_of(&self, commit: Option<Oid>) -> Result<String> {
+    pub(super) async fn tree_of(&self, commit: Option<Oid>) -> Result<String> {
         match commit {
             Some(commit) => self.git().args(["rev-parse", &format!("{commit}^{{tree}}")]).text().await,
             None => self.empty_tree().await,

@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
 use git2::{ObjectType, Oid, Repository};
-use yolo_protocol::message::Collected;
+use yolo_protocol::message::{Collected, Commits};
 
 use super::extent::Extent;
 use super::limits::{self, Limit};
@@ -104,20 +104,28 @@ impl Pack {
         fs::File::options().append(true).open(&pack)?.write_all(super::parse_id(&sum[..40])?.as_bytes())?;
 
         let stage = Stage::at(root.into());
-        fs::create_dir_all(stage.history().join("objects"))?;
+        Repository::init_bare(stage.history())?;
         let repo = Repo {
             git: Git::find(&Host::new(Default::default(), root.into(), "yolo".into()))?,
             git_dir: root.into(),
             common_dir: root.into(),
             objects: root.into(),
             checkout: None,
+            made_in: None,
             subfolder: "".into(),
             object_format: "sha1".into(),
             config: Vec::new(),
         };
-        let base = Base { commit: None, fork: None, is_head: true, branch: None };
-        let parcel =
-            Parcel { pack, sent: Collected { commit, left_out: vec![], asides: vec![] }, disk: DISK };
+        let base = Base::default();
+        let parcel = Parcel {
+            pack,
+            sent: Collected {
+                commits: vec![Commits { workspace: commit, ..Commits::default() }],
+                ..Collected::default()
+            },
+            disk: DISK,
+            earlier: root.into(),
+        };
         Quarantine::admit(&repo, &stage, root.join("quarantine.git"), &base, parcel).await.map(drop)
     }
 }

@@ -53,9 +53,14 @@ impl FollowUp {
         let base = Base {
             commit,
             fork: record.report.base.map(Oid::from),
-            is_head: false,
             branch: record.target.clone(),
+            copied: record.copied(),
+            ..Base::default()
         };
+        if let Some(commit) = commit {
+            let message = format!("git has dropped the commit that {id} started on");
+            ensure!(repo.has(commit).await, Problem::usage(message, "start again with: yolo task"));
+        }
         let mut follow_up = Self { base, inheritance, news: Vec::new() };
         if let Some(branch) = &attempt.branch
             && let Some(tip) = repo.tip(branch).await?
@@ -168,7 +173,8 @@ impl FollowUp {
 
     /// The result gets a new branch, because the old one holds the only copy of the work as it was.
     pub async fn carry_onto(&mut self, repo: &Repo, revision: &str, reporter: &Reporter) -> Result<()> {
-        let onto = Base { is_head: false, ..repo.base(Some(revision)).await? };
+        let onto =
+            Base { is_head: false, copied: self.base.copied.clone(), ..repo.base(Some(revision)).await? };
         let earlier = std::mem::replace(&mut self.base, onto);
         self.base.branch = self.base.branch.take().or(earlier.branch);
         self.inheritance.branch = None;

@@ -81,7 +81,13 @@ impl Found {
             "run this again in the repository that has moved",
         );
         ensure!(path.exists(), gone);
-        Repo::discover(host, &path).await
+        Ok(self.place(Repo::discover(host, &path).await?))
+    }
+
+    /// Tells the run's repository where the run found its submodules and copied files.
+    pub fn place(&self, mut repo: Repo) -> Repo {
+        repo.made_in = self.record.checkout.as_ref().map(|top| top.to_path()).filter(|top| top.exists());
+        repo
     }
 
     /// Whether it has a pull request, and the checked-out branch lacks its work.
@@ -109,8 +115,7 @@ impl Found {
             };
             bail!(Problem::usage(format!("{id} {why}"), format!("yolo {command} {id}")));
         };
-        let needed =
-            if attempt.patch.is_some() { self.record.start.map(Into::into) } else { Some(change.commit) };
+        let needed = if attempt.patch.is_some() { self.record.below_patch() } else { Some(change.commit) };
         if let Some(commit) = needed {
             let hint = format!(
                 "it was made in {}; if its branch was deleted there, git has dropped it",

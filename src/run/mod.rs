@@ -1,13 +1,16 @@
 //! The life of a run: from a plan, through VMs and verdicts, to branches or patches and a record.
 
+mod artefacts;
 mod attempt;
 mod boundary;
 mod check;
+mod deliver;
 mod destination;
 mod execute;
 pub mod follow_up;
 mod input;
 mod interrupts;
+pub mod local;
 pub mod lookup;
 mod notices;
 mod plan;

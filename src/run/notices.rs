@@ -1,13 +1,18 @@
 //! What the user should know as a run starts.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use super::local::path_names;
 use anyhow::Result;
 
 use super::{Ground, Plan};
 use crate::agent::Worker;
 use crate::event::Reporter;
 use crate::gateway::Mode;
-use crate::repo::Gaps;
-use crate::text::names;
+use crate::repo::{Base, Gaps};
+use crate::text::{names, shell_word};
 
 pub fn announce(reporter: &Reporter, plan: &Plan) {
     for Worker { agent, model, credential, .. } in plan.workers() {
@@ -28,18 +33,34 @@ pub fn announce(reporter: &Reporter, plan: &Plan) {
 
 pub async fn uncommitted(reporter: &Reporter, ground: &Ground) -> Result<()> {
     // Git's failure to look at the user's files is no reason to refuse a run that does not use them.
-    if ground.base.is_head
-        && let Ok(paths) = ground.repo.uncommitted().await
-        && !paths.is_empty()
-    {
-        reporter.notice(format!("uncommitted changes stay out of the VM: {}", names(&paths)), None);
+    let Base { is_head, is_dirty, copied, .. } = &ground.base;
+    if *is_head && !is_dirty {
+        let mut paths = ground.repo.uncommitted().await.unwrap_or_default();
+        paths.retain(|path| {
+            !copied.iter().any(|copied| Path::new(OsStr::from_bytes(path)).starts_with(copied))
+        });
+        if !paths.is_empty() {
+            let hint = Some("to bring them in, add: --dirty".into());
+            reporter.notice(format!("uncommitted changes stay out of the VM: {}", names(&paths)), hint);
+        }
     }
     Ok(())
 }
 
-pub fn gaps(reporter: &Reporter, Gaps { submodules, filters }: Gaps) {
+pub fn gaps(reporter: &Reporter, Gaps { submodules, pointers, filters }: Gaps) {
     if !submodules.is_empty() {
-        reporter.notice(format!("submodules are empty in the VM: {}", names(&submodules)), None);
+        let message = format!("submodules are empty in the VM: {}", path_names(&submodules));
+        let hint = "they are not initialised, or lack the base's commit; get them with: git submodule update --init --recursive";
+        reporter.notice(message, Some(hint.into()));
+    }
+    for (folder, files) in pointers {
+        let place = Some(folder.to_string_lossy()).filter(|folder| !folder.is_empty());
+        let place = place.map(|folder| format!(" -C {}", shell_word(&folder))).unwrap_or_default();
+        let message = format!("these LFS files are only pointers in the VM: {}", path_names(&files));
+        reporter.notice(
+            message,
+            Some(format!("install git-lfs, and get their content with: git{place} lfs fetch")),
+        );
     }
     if !filters.is_empty() {
         let filters = names(&Vec::from_iter(filters));

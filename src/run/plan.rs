@@ -127,6 +127,8 @@ impl Plan {
     pub(super) fn record(&self, run: &str, author: Identity) -> Record {
         let Ground { repo, base, settings, .. } = &self.ground;
         let (request, lineage) = (self.job.request(), self.inheritance.lineage.clone());
+        let copied = base.copied.iter().map(|path| StoredPath::new(path)).collect();
+        let lineage = Lineage { copied, keep: settings.keep.clone(), ..lineage };
         let attempt = |index: usize| {
             let suffix = Self::suffix(self.attempts, index);
             let branch = match &self.delivery {
@@ -152,6 +154,7 @@ impl Plan {
             format: FORMAT,
             started: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
             repository: StoredPath::new(&repo.common_dir),
+            checkout: repo.made_in.as_ref().or(repo.checkout.as_ref()).map(|top| StoredPath::new(top)),
             subfolder: StoredPath::new(&repo.subfolder),
             request,
             author,

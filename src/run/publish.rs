@@ -12,7 +12,7 @@ use super::{prompts, proposal};
 use crate::error::Problem;
 use crate::forge::{Proposal, markdown};
 use crate::repo::{Change, FlagKind, Remote, Repo, holds_secret};
-use crate::text::{count, decode, headline, names};
+use crate::text::{count, decode, headline, names, shell_word};
 
 /// What a push needs the user's yes for.
 #[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -23,12 +23,15 @@ pub enum Consent {
     Secret,
     /// Commits of yours that the remote lacks
     Commits,
+    /// The uncommitted work that --dirty brought in
+    Dirty,
     /// A check that failed, did not run, or passed with changed tests
     Check,
 }
 
 /// A pull request that is ready to be sent.
 pub struct Publication<'a> {
+    repo: &'a Repo,
     remote: &'a Remote,
     found: &'a Found,
     commit: Oid,
@@ -50,7 +53,7 @@ pub async fn read_issue(remote: &Remote, reference: &str) -> Result<(String, Str
 impl<'a> Publication<'a> {
     /// Changes nothing on the remote.
     pub async fn prepare(
-        repo: &Repo,
+        repo: &'a Repo,
         remote: &'a Remote,
         found: &'a Found,
         chosen_target: Option<&'a str>,
@@ -63,11 +66,17 @@ impl<'a> Publication<'a> {
             Some(branch) => repo.tip(branch).await?.unwrap_or(result.commit),
             None => result.commit,
         };
+        refuse_unpushed_submodules(repo, attempt).await?;
         let destination =
             Destination::find(repo, remote, found, Change { commit, ..result }, chosen_target).await?;
         let mut pushed = found.clone();
-        if commit != result.commit {
-            let bases = result.base.into_iter().chain([destination.branches[&destination.target]]);
+        // Nobody has read the uncommitted work with an eye to publishing it.
+        if commit != result.commit || record.dirty().is_some() {
+            let bases = record
+                .dirty()
+                .map_or(result.base, |dirty| dirty.head.map(Oid::from))
+                .into_iter()
+                .chain([destination.branches[&destination.target]]);
             let change = Change { base: repo.fork_point(commit, &Vec::from_iter(bases)).await?, commit };
             pushed.record.report.attempts[found.index()].inspection.flags = repo.inspect(change).await?.flags;
         }
@@ -82,13 +91,27 @@ impl<'a> Publication<'a> {
             None => template(repo, result.base).await?,
         };
         let (title, body) = (title(repo, found, result).await?, proposal::body(&pushed, commit, &frame));
-        Ok(Self { remote, found, commit, destination, chosen_target, concerns, title, retitles: false, body })
+        Ok(Self {
+            repo,
+            remote,
+            found,
+            commit,
+            destination,
+            chosen_target,
+            concerns,
+            title,
+            retitles: false,
+            body,
+        })
     }
 
     /// Returns the pull request, and whether it is new.
     pub async fn send(&self, draft: bool) -> Result<(Published, bool)> {
-        let Self { remote, found, commit, destination, .. } = self;
+        let Self { remote, found, destination, .. } = self;
         let (head, theirs) = (&destination.head, destination.theirs());
+        let known = destination.branches.values().copied().collect::<Vec<_>>();
+        let commit = &self.sign(&known).await?;
+        remote.push_lfs(*commit, &known).await?;
         if theirs != Some(*commit)
             && let Err(error) = remote.push(*commit, head, theirs).await
             // Another yolo may have pushed the same just now.
@@ -114,6 +137,47 @@ impl<'a> Publication<'a> {
         folder.write(&record)?;
         Ok((published, is_new))
     }
+
+    /// Returns what to push. The result's branch and record follow, so that a follow-up stands on that.
+    async fn sign(&self, known: &[Oid]) -> Result<Oid> {
+        let Self { repo, found, commit, .. } = *self;
+        if !repo.signs_commits() {
+            return Ok(commit);
+        }
+        let known = [known, found.record.report.base.map(Oid::from).as_slice()].concat();
+        let signed = repo.signed(commit, &known).await?;
+        if let Some(branch) = found.attempt().branch.as_ref().filter(|_| signed != commit)
+            && repo.move_branch(branch, commit, Some(signed)).await?
+            && found.attempt().commit == Some(Id(commit))
+        {
+            let folder = found.files.lock().await?;
+            let mut record = folder.read()?;
+            record.report.attempts[found.index()].commit = Some(Id(signed));
+            folder.write(&record)?;
+        }
+        Ok(signed)
+    }
+}
+
+/// Nobody else could check out a commit that points to what only the user has.
+async fn refuse_unpushed_submodules(repo: &Repo, attempt: &Attempt) -> Result<()> {
+    let mut commands = Vec::new();
+    for made in attempt.submodules.iter() {
+        let (path, top) = (made.path.to_path(), repo.made_in.as_ref().or(repo.checkout.as_ref()));
+        if !repo.is_pushed_from(&made.repository.to_path(), made.commit.0).await? {
+            let folder = top.map_or(made.repository.to_path(), |top| top.join(path));
+            commands.push(format!(
+                "git -C {} push origin {}",
+                shell_word(&folder.to_string_lossy()),
+                shell_word(&made.branch)
+            ));
+        }
+    }
+    let hint = format!("push those first:\n{}\nyolo pr {}", commands.join("\n"), attempt.id);
+    let message =
+        "nothing was pushed, because a pull request cannot carry the result's commits in submodules";
+    anyhow::ensure!(commands.is_empty(), Problem::refusal(message, hint));
+    Ok(())
 }
 
 fn concerns_about(record: &Record, attempt: &Attempt, pushed: Oid) -> Vec<(Consent, String)> {
@@ -153,18 +217,27 @@ async fn unpublished(
     result: Change,
     commit: Oid,
     branches: &BTreeMap<String, Oid>,
-) -> Result<Option<(Consent, String)>> {
+) -> Result<Vec<(Consent, String)>> {
     let among = record.lineage.users_commits.iter().map(|id| id.0).collect::<Vec<_>>();
     let agents = repo.commits(&[], &[result.commit], result.base).await?;
     let mut users = repo.commits(&[], &[&among[..], &[commit]].concat(), branches.values().copied()).await?;
     users.retain(|id| among.contains(id) || !agents.contains(id));
-    let Some(&newest) = users.first() else { return Ok(None) };
+    let mut concerns = Vec::new();
+    if let Some(dirty) = record.lineage.dirty.as_ref().filter(|dirty| users.contains(&dirty.commit.0)) {
+        users.retain(|&id| id != dirty.commit.0);
+        let changes =
+            repo.changes(Change { base: dirty.head.map(Oid::from), commit: dirty.commit.0 }, &[]).await?;
+        let paths = changes.iter().map(|change| &change.path).collect::<Vec<_>>();
+        concerns.push((Consent::Dirty, format!("it publishes your uncommitted work in {}", names(&paths))));
+    }
+    let Some(&newest) = users.first() else { return Ok(concerns) };
     let subject = headline(&repo.subjects(Some(newest), 1).await?.concat(), 60);
     let why = format!(
         "it publishes {} of yours that the remote lacks, up to \"{subject}\"",
         count(users.len(), "commit")
     );
-    Ok(Some((Consent::Commits, why)))
+    concerns.push((Consent::Commits, why));
+    Ok(concerns)
 }
 
 /// From the base, because the guest could have rewritten the result's.

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use git2::Oid;
 use serde::{Deserialize, Serialize};
 
+use crate::config::Chosen;
 use crate::forge::PullRequest;
 use crate::gateway::{Traffic, Usage};
 use crate::repo::{Change, Identity, Inspection, parse_id};
@@ -21,6 +22,9 @@ pub struct Record {
     pub started: String,
     /// The git directory that all of the repository's worktrees share.
     pub repository: StoredPath,
+    /// The top of the working files.
+    #[serde(default)]
+    pub checkout: Option<StoredPath>,
     /// Where the command started, below the top of the checkout.
     pub subfolder: StoredPath,
     pub request: Request,
@@ -62,6 +66,26 @@ pub struct Lineage {
     pub comments: Vec<String>,
     /// Those that this run was given.
     pub new_comments: Vec<String>,
+    #[serde(default)]
+    pub dirty: Option<Dirty>,
+    /// What `--copy` brought in, from the top of the checkout.
+    #[serde(default)]
+    pub copied: Vec<StoredPath>,
+    /// The patterns of `--keep`.
+    #[serde(default)]
+    pub keep: Vec<String>,
+    #[serde(default)]
+    pub environment: Chosen,
+}
+
+/// The commit that `--dirty` made of the user's uncommitted work.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Dirty {
+    pub commit: Id,
+    /// Its parent.
+    pub head: Option<Id>,
+    /// Those that it made in submodules.
+    pub in_submodules: Vec<Id>,
 }
 
 /// What `--json` prints.
@@ -127,6 +151,31 @@ pub struct Attempt {
     pub disk_kept: bool,
     /// Whether the user has discarded its work.
     pub removed: bool,
+    /// The branches that the result's commit points to, innermost first.
+    #[serde(default)]
+    pub submodules: Vec<SubmoduleBranch>,
+    #[serde(default)]
+    pub kept: Vec<Kept>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SubmoduleBranch {
+    /// From the top of the checkout.
+    pub path: StoredPath,
+    /// The submodule's git directory.
+    pub repository: StoredPath,
+    pub branch: String,
+    pub commit: Id,
+}
+
+/// A file of `--keep`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Kept {
+    /// Where the guest says that it was, made safe to show.
+    pub path: String,
+    /// The run's copy.
+    pub file: String,
+    pub size: u64,
 }
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
@@ -213,6 +262,20 @@ impl Record {
     /// The request that all follow-ups go back to.
     pub fn first_request(&self) -> &Request {
         self.lineage.requests.first().unwrap_or(&self.request)
+    }
+
+    /// The uncommitted work that the result stands on, unless it has been carried elsewhere since.
+    pub fn dirty(&self) -> Option<&Dirty> {
+        self.lineage.dirty.as_ref().filter(|dirty| Some(dirty.commit) == self.report.base)
+    }
+
+    pub fn copied(&self) -> Vec<PathBuf> {
+        self.lineage.copied.iter().map(StoredPath::to_path).collect()
+    }
+
+    /// What a patch's own objects stand on. No ref keeps a commit of uncommitted work, so they include that.
+    pub fn below_patch(&self) -> Option<Oid> {
+        self.dirty().map_or(self.start, |dirty| dirty.head).map(Oid::from)
     }
 
     pub fn change(&self, attempt: &Attempt) -> Option<Change> {

@@ -73,14 +73,14 @@ pub async fn recover(
     ensure!(!indexes.is_empty(), done);
     let repo = match here {
         // The repository has moved, and the result brings whatever history this one lacks.
-        Some(here) if !record.repository.to_path().exists() => here,
+        Some(here) if !record.repository.to_path().exists() => found.place(here),
         _ => found.repo(host).await?,
     };
     record.repository = super::record::StoredPath::new(&repo.common_dir);
 
     let subjects = SetOnce::new_with(Some(repo.subjects(repo.resolve("HEAD").await?, STYLE_SAMPLE).await?));
     let [commit, fork] = [record.start, record.report.base].map(|id| id.map(Oid::from));
-    let base = Base { commit, fork, is_head: false, branch: None };
+    let base = Base { commit, fork, copied: record.copied(), ..Base::default() };
     reporter.waiting("preparing the base");
     interrupts.cancel(folder.stage().mend(host, &repo, &base, &record.author)).await?;
     let image = interrupts.cancel(BaseImage::ensure(host, settings.debian_mirror.as_ref(), reporter)).await?;

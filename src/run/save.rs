@@ -7,16 +7,15 @@ use bytesize::ByteSize;
 use git2::Oid;
 use yolo_protocol::message::{Collect, Keep};
 
+use super::artefacts;
 use super::execute::Ending;
-use super::record::{Check, Id, Record, Stat, Status};
+use super::record::{Record, Status};
 use super::site::{Bay, Site};
 use super::store::remove_folder;
-use super::wording::{Story, commit_message};
-
 use crate::error::Problem;
 use crate::event::Reporter;
-use crate::repo::{FileChange, Judge, Limit, Parcel, Protection, Quarantine, Work};
-use crate::text::{count, names, shell_word};
+use crate::repo::{FileChange, Limit, Parcel, Quarantine, Work};
+use crate::text::{names, shell_word};
 use crate::vm::Guest;
 
 const MAX_CONVERSATION: ByteSize = ByteSize::mib(256);
@@ -68,8 +67,12 @@ impl Saver<'_> {
                 Err(error) => return Err(guest.explain(error).await),
             };
             saved.has_conversation = self.keep_conversation(&mut guest).await.is_some();
+            if let Err(error) = self.keep_artefacts(&mut guest).await {
+                self.reporter.notice(format!("the files of --keep did not come back: {error:#}"), None);
+            }
             drop(guest);
-            self.deliver(collected, &ending, &mut saved).await
+            let Collected { quarantine, work, left_out } = collected;
+            self.deliver(quarantine, work, &ending, &mut saved).await.map(|()| left_out)
         };
         let (status, left_out, disk_kept) = match self.unless_abandoned(save).await {
             Ok(left_out) if left_out.is_empty() => (ending.status, left_out, false),
@@ -144,7 +147,7 @@ impl Saver<'_> {
         let base = ground.base.commit.map(|id| id.to_string());
         let sent = guest.collect(Collect { base, keep, without: self.without.into() }, &pack, disk).await?;
         let (stage, left_out) = (self.site.folder.stage(), sent.left_out.clone());
-        let parcel = Parcel { pack: pack.clone(), sent, disk };
+        let parcel = Parcel { pack: pack.clone(), sent, disk, earlier: self.bay().objects() };
         let (quarantine, work) =
             Quarantine::admit(&ground.repo, &stage, git_dir, &ground.base, parcel).await?;
         fs::remove_file(pack)?;
@@ -158,94 +161,30 @@ impl Saver<'_> {
         fs::rename(arriving, self.site.folder.conversation(self.index)).ok()
     }
 
-    /// Returns the paths that are left out.
-    async fn deliver(&self, collected: Collected, ending: &Ending, saved: &mut Saved) -> Result<Vec<String>> {
-        let (site, index, Collected { quarantine, work, left_out }) = (self.site, self.index, collected);
-        self.keep_asides(&quarantine, &work).await?;
-        let changes = quarantine.changes(&work).await?;
-        let base = &site.ground.base;
-        // Undoing earlier work is a result too.
-        if changes.is_empty() && base.commit == base.fork && site.attempt(index).commit.is_none() {
-            return Ok(left_out);
+    /// A failure here costs no work either.
+    async fn keep_artefacts(&self, guest: &mut Guest) -> Result<()> {
+        let (site, arriving) = (self.site, self.bay().incoming().join("artefacts"));
+        let Record { lineage, subfolder, .. } = site.record.borrow().clone();
+        if lineage.keep.is_empty() {
+            return Ok(());
         }
-
-        let record = site.record.borrow().clone();
-        let story = Story {
-            request: &record.request,
-            status: ending.status,
-            answer: ending.answer.as_deref(),
-            proposed_message: ending.proposed_message.as_deref(),
-            subjects: site.subjects.wait().await,
-        };
-        let commit = quarantine.commit(&work, &commit_message(&story, &changes), &record.author)?;
-        let inspection = quarantine.inspect(commit, judge(&record, &quarantine, commit).await?).await?;
-        let (tree, start) =
-            (quarantine.tree(commit)?, base.commit.map(|start| quarantine.tree(start)).transpose()?);
-        let (mut branch, mut patch, mut delivered) = (None, None, commit);
-        if self.as_patch {
-            quarantine.write_patch(commit, &site.folder.patch(index)).await?;
-            quarantine.export(commit, &site.folder.objects(index)).await?;
-            patch = Some(site.folder.patch(index).display().to_string());
-        } else {
-            quarantine.import(&site.ground.repo, commit).await?;
-            let (name, tip) = match self.branch_made_before(commit, ending).await? {
-                Some(made) => made,
-                None => (self.point_branch_at(commit).await?, commit),
-            };
-            (branch, delivered) = (Some(name), tip);
-        }
-        let attempt = &mut site.record.borrow_mut().report.attempts[index];
-        (attempt.commit, attempt.tree, attempt.changed) =
-            (Some(Id(delivered)), Some(Id(tree)), Some(tree) != start);
-        (attempt.branch, attempt.patch, attempt.check) = (branch, patch, None);
-        (attempt.stat, attempt.inspection) = (stat(&changes), inspection);
-        (saved.changes, saved.result) = (changes, Some((quarantine, commit)));
-        Ok(left_out)
-    }
-
-    /// A yolo that was killed just after it made the branch did not record that.
-    async fn branch_made_before(&self, commit: Oid, ending: &Ending) -> Result<Option<(String, Oid)>> {
-        if ending.status != Status::Recovered {
-            return Ok(None);
-        }
-        let attempt = self.site.attempt(self.index).clone();
-        let name = attempt.branch.unwrap_or(attempt.planned_branch);
-        Ok(self.site.ground.repo.tip_like(&name, commit).await?.map(|tip| (name, tip)))
-    }
-
-    async fn point_branch_at(&self, commit: Oid) -> Result<String> {
-        let (repo, attempt) = (&self.site.ground.repo, self.site.attempt(self.index).clone());
-        let own = attempt.branch.zip(attempt.commit.map(Oid::from));
-        let Some((name, tip)) = own.or(self.branch.clone()) else {
-            return repo.create_branch(&attempt.planned_branch, commit).await;
-        };
-        if (tip == commit && repo.tip(&name).await? == Some(tip))
-            || repo.move_branch(&name, tip, Some(commit)).await?
-        {
-            return Ok(name);
-        }
-        self.reporter
-            .notice(format!("{name} is checked out or has moved, so the result gets a new branch"), None);
-        repo.create_branch(&attempt.planned_branch, commit).await
-    }
-
-    async fn keep_asides(&self, quarantine: &Quarantine, work: &Work) -> Result<()> {
-        let mut files = Vec::new();
-        let earlier = self.site.attempt(self.index).asides.len();
-        for (number, &aside) in (earlier + 1..).zip(&work.asides) {
-            let file = self.site.folder.aside(self.index, number);
-            quarantine.write_aside(aside, &file).await?;
-            files.push(file.display().to_string());
-        }
-        if !files.is_empty() {
+        let wanted = artefacts::wanted(&lineage.keep, &subfolder.to_path(), &site.ground.base.copied);
+        let sent = guest.artefacts(wanted, &arriving).await?;
+        if !sent.left_out.is_empty() {
+            let (bytes, files) = (artefacts::MAX_BYTES, artefacts::MAX_FILES);
             let message = format!(
-                "the guest left work in a stash or on another branch, kept as {}",
-                count(files.len(), "patch file")
+                "--keep is limited to {bytes} in {files} files, so it left out {}",
+                names(&sent.left_out)
             );
-            let commands = files.iter().map(|file| format!("git apply {}", shell_word(file)));
-            self.reporter.notice(message, Some(commands.collect::<Vec<_>>().join("\n")));
+            self.reporter.notice(message, Some("use a narrower pattern".into()));
+        } else if sent.files.is_empty() {
+            self.reporter
+                .notice(format!("the run wrote no file that matches --keep {}", names(&lineage.keep)), None);
         }
-        self.site.record.borrow_mut().report.attempts[self.index].asides.extend(files);
+        if !sent.files.is_empty() {
+            let kept = artefacts::unpack(&sent, fs::File::open(arriving)?, &site.folder.kept(self.index))?;
+            site.record.borrow_mut().report.attempts[self.index].kept = kept;
+        }
         Ok(())
     }
 
@@ -269,23 +208,5 @@ impl Saver<'_> {
             format!("git cannot store the changes to {}, so the result lacks them", names(paths)),
             format!("they are kept under /workspace in the ext4 image {disk}"),
         )
-    }
-}
-
-async fn judge(record: &Record, quarantine: &Quarantine, commit: Oid) -> Result<Judge> {
-    let Some(Check { command, folder, protect, .. }) = &record.report.check else {
-        return Ok(Judge::default());
-    };
-    let protected =
-        quarantine.protected_changes(commit, &Protection::new(protect, &record.subfolder.to_path())).await?;
-    Ok(Judge { command: command.clone(), folder: folder.to_path().display().to_string(), protected })
-}
-
-fn stat(changes: &[FileChange]) -> Stat {
-    let lines = || changes.iter().filter_map(|change| change.lines);
-    Stat {
-        files: changes.len(),
-        added: lines().map(|lines| lines.0).sum(),
-        removed: lines().map(|lines| lines.1).sum(),
     }
 }

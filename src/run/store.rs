@@ -76,6 +76,11 @@ impl RunFiles {
         self.of_attempt(index, "conversation")
     }
 
+    /// The files of `--keep`.
+    pub fn kept(&self, index: usize) -> PathBuf {
+        self.of_attempt(index, "kept")
+    }
+
     pub fn aside(&self, index: usize, number: usize) -> PathBuf {
         self.of_attempt(index, &format!("aside-{number}.patch"))
     }

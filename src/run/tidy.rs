@@ -8,7 +8,7 @@ use git2::Oid;
 
 use super::lookup::{self, Found};
 use super::ranking;
-use super::record::Attempt;
+use super::record::{Attempt, SubmoduleBranch};
 use super::site::Bay;
 use super::store::remove_folder;
 use crate::host::Host;
@@ -21,6 +21,8 @@ pub struct Removal {
     repo: Option<Repo>,
     force: bool,
     branches: Vec<(String, Oid)>,
+    /// Each with its submodule.
+    inner_branches: Vec<(Repo, SubmoduleBranch)>,
     /// The work that would be gone for good.
     pub losses: Vec<String>,
     /// The branches that stay, and why.
@@ -58,8 +60,15 @@ impl Removal {
                 None if path.exists() => Some(found.repo(host).await?),
                 known => known.cloned(),
             };
-            let mut removal =
-                Self { found: found.clone(), repo, force, branches: vec![], losses: vec![], spared: vec![] };
+            let mut removal = Self {
+                found: found.clone(),
+                repo,
+                force,
+                branches: vec![],
+                inner_branches: vec![],
+                losses: vec![],
+                spared: vec![],
+            };
             for (index, attempt) in meant(&found) {
                 removal.assess_attempt(index, attempt, &claims).await?;
             }
@@ -92,7 +101,9 @@ impl Removal {
         claims: &Claims,
     ) -> Result<()> {
         let Some(repo) = &self.repo else { return Ok(()) };
-        let Some(tip) = repo.tip(branch).await? else { return Ok(()) };
+        let Some(tip) = repo.tip(branch).await? else {
+            return self.assess_submodules(attempt, true, claims).await;
+        };
         let why = if claims.staying_branches.contains(&(repo.common_dir.clone(), branch.into())) {
             "another run has it"
         } else if tip != change.commit && claims.leaving_commits.contains(&tip) {
@@ -107,13 +118,40 @@ impl Removal {
             let has_copy = async || {
                 anyhow::Ok(repo.refs_with(tip).await?.iter().any(|name| !claims.leaving_refs.contains(name)))
             };
-            if !self.force && !is_pushed && !has_copy().await? && !self.is_taken(change, &[]).await {
+            let asks = !self.force || !attempt.submodules.is_empty();
+            let is_lost = asks && !is_pushed && !has_copy().await? && !self.is_taken(change, &[]).await;
+            if is_lost && !self.force {
                 self.losses.push(format!("the branch {branch}"));
             }
             self.branches.push((branch.into(), tip));
-            return Ok(());
+            return self.assess_submodules(attempt, !is_lost, claims).await;
         };
         self.spared.push(format!("{branch} stays, because {why}"));
+        Ok(())
+    }
+
+    /// While commits that stay `may_point` to a submodule's branch, it goes only if another ref has its work.
+    async fn assess_submodules(&mut self, attempt: &Attempt, may_point: bool, claims: &Claims) -> Result<()> {
+        for made in &attempt.submodules {
+            let (Some(top), git_dir) = (&self.repo, made.repository.to_path()) else { continue };
+            let Some(repo) = top.open_other(&git_dir).await else { continue };
+            let is_claimed = claims.staying_branches.contains(&(git_dir, made.branch.clone()));
+            if is_claimed || repo.tip(&made.branch).await? != Some(made.commit.0) {
+                continue;
+            }
+            let own = format!("refs/heads/{}", made.branch);
+            let is_copy = |name: &String| *name != own && !claims.leaving_refs.contains(name);
+            if !may_point || repo.refs_with(made.commit.0).await?.iter().any(is_copy) {
+                self.inner_branches.push((repo, made.clone()));
+            } else {
+                let place = made.path.to_path();
+                self.spared.push(format!(
+                    "{} stays in {}, because commits that stay may point to it",
+                    made.branch,
+                    place.display()
+                ));
+            }
+        }
         Ok(())
     }
 
@@ -123,13 +161,21 @@ impl Removal {
     }
 
     /// Returns the branches that were deleted, with their commits.
-    pub async fn carry_out(&self) -> Result<Vec<&(String, Oid)>> {
+    pub async fn carry_out(&self) -> Result<Vec<(String, Oid)>> {
         let folder = self.found.files.lock().await?;
         let mut record = folder.read()?;
         let mut deleted = Vec::new();
         for branch in &self.branches {
             let repo = self.repo.as_ref().expect("it has branches");
-            deleted.extend(repo.move_branch(&branch.0, branch.1, None).await?.then_some(branch));
+            deleted.extend(repo.move_branch(&branch.0, branch.1, None).await?.then(|| branch.clone()));
+        }
+        // After the branches that point to them, and only if those went.
+        let is_free = deleted.len() == self.branches.len();
+        for (repo, SubmoduleBranch { path, branch, commit, .. }) in
+            self.inner_branches.iter().filter(|_| is_free)
+        {
+            let name = format!("{branch} in {}", path.to_path().display());
+            deleted.extend(repo.move_branch(branch, commit.0, None).await?.then_some((name, commit.0)));
         }
         let mut attempts = record.report.attempts.iter().enumerate();
         let is_last = attempts.all(|(index, attempt)| attempt.removed || Some(index) == self.found.named);
@@ -141,11 +187,12 @@ impl Removal {
         let files =
             std::mem::take(&mut attempt.asides).into_iter().chain(attempt.patch.take()).collect::<Vec<_>>();
         (attempt.branch, attempt.commit, attempt.tree) = (None, None, None);
+        (attempt.submodules, attempt.kept) = Default::default();
         (attempt.disk_kept, attempt.removed) = (false, true);
         ranking::rank(&mut record.report);
         folder.write(&record)?;
         files.iter().try_for_each(std::fs::remove_file)?;
-        remove_folder(&folder.objects(index))?;
+        [folder.objects(index), folder.kept(index)].iter().try_for_each(|folder| remove_folder(folder))?;
         Bay::of_attempt(&folder, index).remove().map(|()| deleted)
     }
 }
@@ -162,6 +209,11 @@ impl Claims {
                     claims.leaving_commits.extend(attempt.commit.map(Oid::from));
                 } else {
                     claims.staying_branches.insert((run.record.repository.to_path(), branch.clone()));
+                    let inner = attempt
+                        .submodules
+                        .iter()
+                        .map(|made| (made.repository.to_path(), made.branch.clone()));
+                    claims.staying_branches.extend(inner);
                 }
             }
         }

@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 use yolo_protocol::control::{Control, MAX_MESSAGE_BYTES};
 use yolo_protocol::link::{Acceptor, Acceptors, MAX_STREAMS, Stream};
 use yolo_protocol::message::{
-    Collect, Collected, Exec, Exit, Prepare, Reply, Request, Sealed, VERSION, Workspace,
+    Artefacts, Collect, Collected, Exec, Exit, Prepare, Reply, Request, Sealed, VERSION, Wanted, Workspace,
 };
 
 use super::machine::Machine;
@@ -218,6 +218,15 @@ impl Guest {
             OUT_OF_TURN
         );
         Ok(())
+    }
+
+    /// Has the guest send the files that the user wants kept, and stores their contents unread at `contents`.
+    pub async fn artefacts(&mut self, wanted: Wanted, contents: &Path) -> Result<Artefacts> {
+        let limit = ByteSize(wanted.most_bytes);
+        match self.download(Request::Artefacts(wanted), contents, limit).await? {
+            Reply::Artefacts(artefacts) => Ok(artefacts),
+            _ => bail!(OUT_OF_TURN),
+        }
     }
 
     async fn download(&mut self, request: Request, target: &Path, limit: ByteSize) -> Result<Reply> {

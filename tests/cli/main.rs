@@ -13,6 +13,7 @@ mod follow_ups;
 mod gateway;
 mod images;
 mod kills;
+mod lfs;
 mod limits;
 mod local_state;
 mod looking;

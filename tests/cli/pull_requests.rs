@@ -287,3 +287,32 @@ fn consent_covers_what_is_pushed_and_where_and_the_description_holds_no_secret()
         "{body}"
     );
 }
+
+#[test]
+fn a_push_is_signed_brings_its_lfs_objects_and_waits_for_submodules_and_a_yes_to_dirty_work() {
+    let project = Project::new();
+    let sandbox = &project.sandbox;
+    sandbox.sh(&format!(
+        "git lfs install --skip-repo; git lfs track '*.bin'; git init -q ../lib; git -C ../lib commit -q --allow-empty -m Lib
+        git -c protocol.file.allow=always submodule -q add \"$PWD/../lib\" lib
+        git add -A; git commit -qm More; git push -q --no-verify {} main; echo mine > notes
+        ssh-keygen -qt ed25519 -N '' -f ~/key; echo user@example.test $(cat ~/key.pub) > ~/signers
+        git config gpg.format ssh; git config commit.gpgsign true; git config user.signingkey ~/key; git config gpg.ssh.allowedSignersFile ~/signers",
+        project.reviewers_url
+    ));
+    let script = "echo content > new.bin; git add -A; git commit -qm One; echo new > lib/file";
+    let result =
+        project.yolo(&["run", "--pr", "--dirty", "--branch", "result", "--", "sh", "-ec", script]).finish();
+    result.expect(1).says("cannot carry the result's commits in submodules").says("lib push origin result");
+    sandbox.sh("git -C lib push -q origin result");
+    project.yolo(&["pr", "--accept", "commits"]).finish().expect(1).says("your uncommitted work in notes");
+    assert_eq!(project.remote_branches(), "main");
+    project.yolo(&["pr", "--accept", "dirty"]).finish().expect(0);
+    let pushed = sandbox.sh("git rev-parse result");
+    project.yolo(&["pr", "result"]).finish().expect(0);
+    assert_eq!(project.only_pull_request()["head"]["sha"], pushed);
+    assert_eq!(
+        sandbox.sh("git log --format=%G? main..result | xargs; git clone -qb result $(git remote get-url origin) ../clone; cat ../clone/new.bin"),
+        "G G N\ncontent"
+    );
+}

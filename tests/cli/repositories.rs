@@ -143,3 +143,26 @@ fn an_ignored_folder_is_no_place_to_start() {
         .expect(2)
         .says("git ignores build");
 }
+
+#[test]
+fn a_rebase_that_stops_half_way_gives_the_files_as_they_are() {
+    let sandbox = Sandbox::new();
+    sandbox.sh("git commit -q --amend --allow-empty -m Empty $(git rm -q hello.txt); git switch -q --detach");
+    let script = "git switch -qc side; echo side > file; git add -A; git commit -qm Side
+        git switch -q work; echo work > file; git add -A; git commit -qm Work; git rebase side || cp file ../tmp; cp ../tmp/file copy";
+    let result = sandbox.run(&[], script).finish().expect(0);
+    let [file, copy] =
+        ["file", "copy"].map(|name| sandbox.sh(&format!("git show {}:{name}", result.branch())));
+    assert!(file.starts_with("<<<<<<< ") && file == copy, "{file}");
+}
+
+#[test]
+fn attributes_that_convert_files_change_only_what_the_guest_changed_even_from_a_bare_borrower() {
+    let sandbox = Sandbox::new();
+    sandbox.sh("printf 'id ident\nwide working-tree-encoding=UTF-16LE\n*.ipynb filter=absent\n' > .gitattributes; echo '$Id$' > id
+        printf 'a\\0\\n\\0' > wide; echo {} > book.ipynb; git add -A; git commit -qm More
+        cd ..; mv repo origin; git clone -q --bare --shared origin repo");
+    let script = "grep -q 'Id: ' id; echo more >> id; printf 'b\\0\\n\\0' >> wide; touch book.ipynb";
+    let result = sandbox.run(&[], script).finish().expect(0).says("as git stores them: absent");
+    assert_eq!(sandbox.sh(&format!("git diff main {} | grep '^[-+][^-+]'", result.branch())), "+more\n+b");
+}

@@ -130,7 +130,7 @@ fn create_user(folder: &Path, name: &str) -> String {
 fn configure(folder: &Path, port: u16) {
     let settings = format!(
         "[server]\nHTTP_ADDR = 127.0.0.1\nHTTP_PORT = {port}\nROOT_URL = http://127.0.0.1:{port}/\n\
-         DISABLE_SSH = true\nOFFLINE_MODE = true\n\
+         DISABLE_SSH = true\nOFFLINE_MODE = true\nLFS_START_SERVER = true\n\
          [database]\nDB_TYPE = sqlite3\nSQLITE_JOURNAL_MODE = WAL\nSQLITE_TIMEOUT = 20000\n\
          [security]\nINSTALL_LOCK = true\n\
          [actions]\nENABLED = false\n\

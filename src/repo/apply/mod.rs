@@ -1,5 +1,8 @@
 //! Bringing a result into the user's checkout, whole or not at all.
 
+mod submodules;
+mod working_files;
+
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -13,10 +16,15 @@ use crate::error::Problem;
 use crate::process::{Failed, Run};
 use crate::text::names;
 
+const FAST_FORWARD: [&str; 6] =
+    ["merge", "--quiet", "--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-verify-signatures"];
+
 pub enum Applied {
     Commits(usize),
     /// The change is staged.
     Files,
+    /// The change is in the working files alone.
+    WorkingFiles,
     Already,
     /// Nothing was changed.
     Conflicts(Vec<Vec<u8>>),
@@ -34,6 +42,7 @@ impl Repo {
             return Ok(Applied::Conflicts(replayed.conflicts));
         }
 
+        let steps = self.submodule_steps(head, tip).await?;
         // A fast-forward looks at every file that it would write before it writes any.
         let mut update = self.git_in(checkout);
         if head.is_none() {
@@ -42,19 +51,15 @@ impl Repo {
         if head.is_none() && !commit {
             update.args(["read-tree", "-m", "-u"]);
         } else {
-            update.args([
-                "merge",
-                "--quiet",
-                "--ff-only",
-                "--no-overwrite-ignore",
-                "--no-autostash",
-                "--no-verify-signatures",
-            ]);
+            update.args(FAST_FORWARD);
             update
                 .arg(if commit { "--no-squash" } else { "--squash" })
                 .env("GIT_REFLOG_ACTION", "yolo apply");
         }
         update.arg(tip.to_string()).attended().await.map_err(explain)?;
+        for step in steps {
+            step.take(commit).await?;
+        }
         Ok(if commit {
             Applied::Commits(self.commits(&[], &[tip], head).await?.len())
         } else {

@@ -30,9 +30,18 @@ impl Stage {
         }
         let fresh = Self::at(self.folder.join("mending"));
         remove(&fresh.folder)?;
+        // The guest's work stands on exactly the submodules that it was given.
+        let (given, history) =
+            (self.checkout().unwrap_or_default(), Repo::discover(host, &self.history()).await);
         let build = async |source: &Repo| {
             fresh.create(host, source, base, identity)?;
-            fresh.fill(source, base).await
+            fresh.fill_from_git(source, base, Some((&given, history.as_ref().ok()))).await?;
+            let lost = Problem::failure(
+                "a submodule of the run's base is gone",
+                "git submodule update --init --recursive",
+            );
+            anyhow::ensure!(fresh.checkout()?.all().len() == given.all().len(), lost);
+            Ok(())
         };
         match base.commit {
             Some(commit) if !repo.has(commit).await => {
@@ -119,7 +128,7 @@ mod tests {
         let (tree, who) =
             (whole.find_tree(tree.write().unwrap()).unwrap(), Signature::now("A", "a").unwrap());
         let commit = Some(whole.commit(None, &who, &who, "Base", &tree, &[]).unwrap());
-        let base = Base { commit, fork: commit, is_head: false, branch: None };
+        let base = Base { commit, fork: commit, ..Base::default() };
         let (host, identity) =
             (Host::new(Default::default(), root.into(), "yolo".into()), Identity::anonymous());
         let open = async |name| Repo::discover(&host, &root.join(name)).await.unwrap();

@@ -1,9 +1,11 @@
 //! Where a guest's pack is checked. It can borrow only from the history that the guest was given, so a
 //! result cannot point at one of the user's other objects.
 
-use std::ffi::OsStr;
+mod pointers;
+mod rewrite;
+mod work;
+
 use std::fs::{self, File};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
@@ -15,12 +17,17 @@ use tokio::process::Command;
 use tokio::task::spawn_blocking;
 use yolo_protocol::message::Collected;
 
-use super::extent::Extent;
+use self::rewrite::Rules;
+use self::work::Examiner;
+pub use self::work::{Aside, Piece, Pieces, Work};
 use super::git::STREAMING;
 use super::inspect::inspect_in;
-use super::limits::{self, Limit};
+use super::lfs::Store;
+use super::limits;
+use super::trees::{self, as_path};
 use super::{Base, Change, Git, Identity, Inspection, Judge, Repo, Stage, pack, parse_id, seed};
 use crate::process::{Failed, Run};
+use yolo_protocol::checkout::Checkout;
 
 /// Only a patch needs a whole file in memory.
 const MAX_ALLOCATION: &str = "2g";
@@ -35,6 +42,7 @@ pub struct Quarantine {
     pub(super) base: Option<Oid>,
     /// What the result is measured against.
     pub(super) fork: Option<Oid>,
+    pub(super) checkout: Checkout,
 }
 
 /// What a guest sent.
@@ -44,15 +52,8 @@ pub struct Parcel {
     pub sent: Collected,
     /// The size of its disk, which bounds honest work.
     pub disk: ByteSize,
-}
-
-/// A workspace that has passed the checks.
-pub struct Work {
-    pub(super) tree: Oid,
-    /// The last of the guest's own commits that descend from the base, else the base.
-    parent: Option<Oid>,
-    /// The guest's stashes and other branches, where they hold something that the workspace does not.
-    pub asides: Vec<Oid>,
+    /// The object folder that it was served besides the history.
+    pub earlier: PathBuf,
 }
 
 impl Quarantine {
@@ -64,7 +65,7 @@ impl Quarantine {
         base: &Base,
         parcel: Parcel,
     ) -> Result<(Self, Work)> {
-        seed::init(&git_dir, &repo.object_format, "refs/heads/none", b"bare = true\nfsync = none\n")?;
+        seed::init(&git_dir, &repo.object_format, "ref: refs/heads/none", b"bare = true\nfsync = none\n")?;
         // Through a link, because libgit2 cannot read an alternate whose path needs quoting.
         std::os::unix::fs::symlink(stage.history().join("objects"), git_dir.join("history"))?;
         fs::write(git_dir.join("objects/info/alternates"), "../history\n")?;
@@ -78,17 +79,20 @@ impl Quarantine {
             git_dir,
             base: base.commit,
             fork: base.fork,
+            checkout: stage.checkout()?,
         };
         quarantine.excuse_base()?;
-        quarantine.check(parcel).await.context("the guest's pack was refused")
+        let rules = Rules::new(repo, stage, base, &parcel)?;
+        quarantine.check(parcel, rules).await.context("the guest's pack was refused")
     }
 
     /// The long steps have threads of their own, so that an interrupt is still heard.
-    async fn check(self, Parcel { pack, sent, disk }: Parcel) -> Result<(Self, Work)> {
+    async fn check(self, Parcel { pack, sent, disk, .. }: Parcel, rules: Rules) -> Result<(Self, Work)> {
         let (file, inflation) = (File::open(&pack)?, limits::inflation(disk));
         spawn_blocking(move || pack::measure(file, inflation)).await??;
         self.index(&pack).await?;
-        spawn_blocking(move || self.examine(&sent, inflation).map(|work| (self, work))).await?
+        spawn_blocking(move || Examiner::examine(&self, &sent, &rules, inflation).map(|work| (self, work)))
+            .await?
     }
 
     /// Git keeps a note of every id that a tree names, present or not, which no size in the pack bounds.
@@ -115,46 +119,30 @@ impl Quarantine {
 
     /// Git checks `.gitmodules` in each new top tree, but a fault that the base has is not the guest's.
     fn excuse_base(&self) -> Result<()> {
-        let tree = self.objects.find_tree(self.tree_or_empty(self.base)?)?;
-        let entries = [".gitmodules", ".gitattributes"].into_iter().filter_map(|name| tree.get_name(name));
-        Ok(fs::write(
-            self.git_dir.join("excused"),
-            entries.map(|entry| format!("{}\n", entry.id())).collect::<String>(),
-        )?)
+        let starts = self.checkout.all().into_iter().filter_map(|checkout| checkout.start.as_deref());
+        let mut excused = String::new();
+        for start in starts.map(parse_id).chain(self.base.map(Ok)) {
+            let tree = self.objects.find_commit(start?)?.tree()?;
+            let entries =
+                [".gitmodules", ".gitattributes"].into_iter().filter_map(|name| tree.get_name(name));
+            excused.extend(entries.map(|entry| format!("{}\n", entry.id())));
+        }
+        Ok(fs::write(self.git_dir.join("excused"), excused)?)
     }
 
-    fn examine(&self, sent: &Collected, inflation: Limit) -> Result<Work> {
-        let commit = self.objects.find_commit(parse_id(&sent.commit)?)?;
-        let descends =
-            |head: Oid| self.base.map_or(Ok(true), |base| self.objects.graph_descendant_of(head, base));
-        let parent = match commit.parent_ids().next() {
-            Some(head) if descends(head)? => Some(head),
-            _ => self.base,
-        };
+    /// It has only the objects that the result's pointers name.
+    pub(super) fn lfs_store(&self) -> Store {
+        Store::within(&self.git_dir)
+    }
 
-        let mut extent = Extent::new(&self.objects, inflation)?;
-        extent.add(parent, commit.tree_id())?;
-        let mut commits = self.objects.revwalk()?;
-        parent.iter().try_for_each(|&parent| commits.push(parent))?;
-        self.base.iter().try_for_each(|&base| commits.hide(base))?;
-        for own in commits {
-            let own = self.objects.find_commit(own?)?;
-            extent.add(own.parent_ids().next(), own.tree_id())?;
+    /// The trees of two commits, with the submodules that differ as plain folders.
+    pub(super) fn unfold(&self, commits: [Option<Oid>; 2]) -> Result<[Oid; 2]> {
+        let trees = [self.tree_or_empty(commits[0])?, self.tree_or_empty(commits[1])?];
+        if self.checkout.submodules.is_empty() {
+            Ok(trees)
+        } else {
+            trees::unfold(&self.objects, trees.map(Some))
         }
-        limits::ASIDES.check(sent.asides.len() as u64)?;
-        let mut seen = vec![commit.tree_id(), self.tree_or_empty(self.base)?];
-        let mut asides = Vec::new();
-        for aside in &sent.asides {
-            let aside = self.objects.find_commit(parse_id(aside)?)?;
-            let untracked = aside.parents().nth(2).map(|commit| commit.tree_id());
-            if !seen.contains(&aside.tree_id()) || untracked.is_some() {
-                extent.add(self.base, aside.tree_id())?;
-                untracked.map(|tree| extent.add(None, tree)).transpose()?;
-                seen.push(aside.tree_id());
-                asides.push(aside.id());
-            }
-        }
-        Ok(Work { tree: commit.tree_id(), parent, asides })
     }
 
     fn tree_of(&self, commit: Option<Oid>) -> Result<Option<Oid>> {
@@ -174,14 +162,6 @@ impl Quarantine {
         self.tree_or_empty(Some(commit))
     }
 
-    /// The result's commit. It is a new one unless the guest had committed everything itself.
-    pub fn commit(&self, work: &Work, message: &str, author: &Identity) -> Result<Oid> {
-        match work.parent {
-            Some(own) if self.tree(own)? == work.tree => Ok(own),
-            parent => self.write_commit(work.tree, parent, message, author),
-        }
-    }
-
     pub(super) fn write_commit(
         &self,
         tree: Oid,
@@ -194,15 +174,36 @@ impl Quarantine {
         Ok(self.objects.commit(None, &author, &author, message, &tree, &parent.iter().collect::<Vec<_>>())?)
     }
 
-    pub async fn inspect(&self, commit: Oid, judge: Judge) -> Result<Inspection> {
-        inspect_in(self.git_dir.clone(), Change { base: self.fork, commit }, judge).await
+    /// A file in a submodule is judged as any other, and so is each commit there.
+    pub async fn inspect(&self, Pieces { top, submodules }: &Pieces, judge: Judge) -> Result<Inspection> {
+        let inspect = |base, commit, judge| inspect_in(self.git_dir.clone(), Change { base, commit }, judge);
+        let changed = submodules.iter().filter(|piece| piece.fork != Some(piece.commit)).collect::<Vec<_>>();
+        if changed.is_empty() {
+            return inspect(self.fork, top.commit, judge).await;
+        }
+        let [old, new] = self
+            .unfold([self.fork, Some(top.commit)])?
+            .map(|tree| trees::stand_in(&self.objects, tree, None));
+        let mut whole = inspect(Some(old?), new?, judge).await?;
+        for piece in changed.into_iter().chain([top]) {
+            let (own, folder) =
+                (inspect(piece.fork, piece.commit, Judge::default()).await?, piece.path.as_os_str());
+            for mut flag in own.flags {
+                flag.path = crate::text::name(&trees::join(folder.as_encoded_bytes(), b"")) + &flag.path;
+                if !whole.flags.iter().any(|known| (known.kind, &known.path) == (flag.kind, &flag.path)) {
+                    whole.flags.push(flag);
+                }
+            }
+        }
+        whole.flags.sort_by_key(|flag| flag.kind);
+        Ok(whole)
     }
 
     /// Those of `paths` that hold git's conflict markers in `commit`.
     pub fn with_markers<'a>(&self, commit: Oid, paths: &'a [Vec<u8>]) -> Result<Vec<&'a Vec<u8>>> {
-        let tree = self.objects.find_commit(commit)?.tree()?;
+        let tree = self.objects.find_tree(self.unfold([self.base, Some(commit)])?[1])?;
         let has_marker = |path: &[u8]| {
-            let id = tree.get_path(OsStr::from_bytes(path).as_ref()).ok()?.id();
+            let id = tree.get_path(as_path(path)).ok()?.id();
             self.objects.odb().ok()?.read_header(id).ok().filter(|(size, _)| *size <= MAX_MERGED_BYTES)?;
             let blob = self.objects.find_blob(id).ok()?;
             Some(blob.content().split(|&byte| byte == b'\n').any(|line| line.starts_with(b"<<<<<<< ")))
