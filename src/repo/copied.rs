@@ -80,7 +80,8 @@ impl Repo {
     }
 }
 
-fn is_plain(path: &Path) -> bool {
+/// Whether it leads only downwards, and into no git directory.
+pub(super) fn is_plain(path: &Path) -> bool {
     path.components()
         .all(|part| matches!(part, Component::Normal(name) if !name.eq_ignore_ascii_case(".git")))
 }

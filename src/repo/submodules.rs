@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use git2::{Oid, Repository};
 use tempfile::TempDir;
 
+use super::copied::is_plain;
 use super::git::{alternate, fields};
 use super::trees::{self, Difference, Entry, as_path};
 use super::{Change, Repo, parse_id, seed};
@@ -79,7 +79,7 @@ impl Repo {
         Ok(submodule.refs_with(commit).await?.iter().any(|name| name.starts_with("refs/remotes/")))
     }
 
-    /// By path. A name that is no safe folder name is left out.
+    /// By path. One whose name or path could lead elsewhere is left out.
     pub(super) async fn submodule_names(&self, tree: &str) -> BTreeMap<PathBuf, String> {
         let mut list = self.git();
         list.args(["config", "--no-includes", "-z", "--list", "--blob", &format!("{tree}:.gitmodules")]);
@@ -87,11 +87,11 @@ impl Repo {
         let named = fields(&list).filter_map(|entry| {
             let (key, path) = entry.split_at(memchr::memchr(b'\n', entry)?);
             let name = str::from_utf8(key).ok()?.strip_prefix("submodule.")?.strip_suffix(".path")?;
-            let mut parts = Path::new(name).components().peekable();
-            parts.peek()?;
-            parts
-                .all(|part| matches!(part, Component::Normal(part) if part.len() < 256 && !part.as_bytes().eq_ignore_ascii_case(b".git")))
-                .then(|| (as_path(&path[1..]).into(), name.into()))
+            let path = as_path(&path[1..]);
+            let is_safe = |path: &Path| {
+                path != Path::new("") && is_plain(path) && path.iter().all(|part| part.len() < 256)
+            };
+            (is_safe(name.as_ref()) && is_safe(path)).then(|| (path.into(), name.into()))
         });
         named.collect()
     }

@@ -75,7 +75,7 @@ impl Saver<'_> {
         Ok(())
     }
 
-    /// A retry's commits stand on those of the try before.
+    /// After one try has become a branch, so do its retries.
     fn fits_a_patch(&self, quarantine: &Quarantine, pieces: &Pieces) -> Result<bool> {
         let mut changed = Vec::new();
         for piece in &pieces.submodules {

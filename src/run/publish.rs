@@ -162,7 +162,7 @@ impl<'a> Publication<'a> {
 /// Nobody else could check out a commit that points to what only the user has.
 async fn refuse_unpushed_submodules(repo: &Repo, attempt: &Attempt) -> Result<()> {
     let mut commands = Vec::new();
-    for made in attempt.submodules.iter() {
+    for made in &attempt.submodules {
         let (path, top) = (made.path.to_path(), repo.made_in.as_ref().or(repo.checkout.as_ref()));
         if !repo.is_pushed_from(&made.repository.to_path(), made.commit.0).await? {
             let folder = top.map_or(made.repository.to_path(), |top| top.join(path));

@@ -113,10 +113,7 @@ fn what_is_copied_never_comes_back_and_what_is_kept_is_plain_data() {
     sandbox.yolo(&arguments).envs(keys("claude", &model.url)).finish().expect(0);
     let leaks = "{ git cat-file --batch-all-objects --batch; cat ../patch ~/.local/state/yolo/runs/*/*.patch; } | grep -a 'PLANTED-' || true";
     assert_eq!(
-        sandbox.sh(&format!(
-            "{leaks}; git am -q ../patch; git diff --name-only {0}~3; xargs < count",
-            attempt["branch"]
-        )),
+        sandbox.sh(&format!("{leaks}; git am -q ../patch; git diff --name-only ORIG_HEAD; xargs < count")),
         "count\n2 1"
     );
 }

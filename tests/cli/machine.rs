@@ -28,7 +28,8 @@ fn restores_of_one_snapshot_differ_and_a_damaged_one_is_made_again() {
         let result = sandbox.run(&["--vmm", "qemu"], script).env_remove("XDG_CACHE_HOME").finish().expect(0);
         assert!(!result.stderr.contains("snapshot"), "{}", result.stderr);
         let facts = sandbox.sh(&format!("git show {}:facts", result.branch()));
-        let [boot, random, identity, time] = <[_; 4]>::try_from(Vec::from_iter(facts.lines().map(String::from))).unwrap();
+        let [boot, random, identity, time] =
+            <[_; 4]>::try_from(Vec::from_iter(facts.lines().map(String::from))).unwrap();
         assert!((before..=sandbox.sh("date +%s")).contains(&time));
         (boot, random, identity)
     };
@@ -39,7 +40,10 @@ fn restores_of_one_snapshot_differ_and_a_damaged_one_is_made_again() {
     assert_eq!(sandbox.sh(&format!("grep -c -e secret-42 -e hello.txt {snapshot} || true")), "0");
     sandbox.sh(&format!("printf damage | dd of={snapshot} bs=1M seek=20 conv=notrunc 2>&1"));
     assert_ne!(facts().0, first.0);
-    assert_eq!(sandbox.sh(&format!("dd if={snapshot} bs=1M skip=20 count=1 | grep -ac ^damage || true")), "0");
+    assert_eq!(
+        sandbox.sh(&format!("dd if={snapshot} bs=1M skip=20 count=1 | grep -ac ^damage || true")),
+        "0"
+    );
 }
 
 #[test]

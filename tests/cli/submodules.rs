@@ -43,7 +43,12 @@ fn edits_in_nested_submodules_come_back_as_branches_that_are_checked_shown_and_a
         sandbox.sh("git rev-parse result:lib result^:lib; git -C lib rev-parse result:deep/inner"),
         sandbox.sh("git -C lib rev-parse result result^; git -C lib/deep/inner rev-parse result")
     );
-    assert_eq!(sandbox.sh(&format!("git fsck --strict --no-dangling; git -C lib fsck --strict --no-dangling; {EVERYTHING}")), "");
+    assert_eq!(
+        sandbox.sh(&format!(
+            "git fsck --strict --no-dangling; git -C lib fsck --strict --no-dangling; {EVERYTHING}"
+        )),
+        ""
+    );
     sandbox.sh(&format!("git apply --check {0}; grep -q b/lib/file {0}", attempt["asides"][0]));
     sandbox
         .yolo(&["diff", "--", "lib/deep"])
