@@ -29,7 +29,7 @@ IN_PYTHON
 
 # Installs the package $2 near version $3 into the folder $4, with the libraries that it needs.
 create() {
-    echo "installing $1 $3"
+    echo "installing $1${3:+ $3}"
     search "$2"
     for _ in 1 2 3; do
         choose "$1" "$3" "$work/builds"
@@ -79,7 +79,7 @@ install_python() {
 
 # After the version come the packages of further targets and components.
 install_rust() {
-    echo "installing Rust $1"
+    echo "installing Rust${1:+ $1}"
     search 'rust*'
     library=rust-std-$(uname -m)-unknown-linux-gnu
     awk -v library="$library" '$2 == "rust" { compiler[$1] } $2 == library { standard[$1] }
@@ -98,7 +98,7 @@ install_rust() {
 }
 
 install_go() {
-    echo "installing Go $1"
+    echo "installing Go${1:+ $1}"
     search go
     choose Go "$1" "$work/builds"
     announce Go "$1"
