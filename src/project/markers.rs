@@ -10,7 +10,7 @@ const LOCKFILES: &str = "Cargo.lock package-lock.json npm-shrinkwrap.json pnpm-l
     Package.resolved cabal.project.freeze stack.yaml.lock renv.lock conan.lock";
 const READ: &str = "package.json pnpm-lock.yaml yarn.lock .yarnrc.yml .nvmrc .node-version pyproject.toml \
     setup.py setup.cfg tox.ini uv.toml .python-version Cargo.toml rust-toolchain rust-toolchain.toml go.mod \
-    go.work .tool-versions";
+    go.work .tool-versions uv.lock poetry.lock";
 const UNREAD: &str = "pnpm-workspace.yaml .npmrc .yarnrc .pnpmfile.cjs poetry.toml conftest.py pytest.ini";
 /// Folders whose projects are not the repository's own.
 const ASIDE: &str = "test tests testing __tests__ spec e2e testdata test-data test_data fixture fixtures \

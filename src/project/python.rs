@@ -1,5 +1,7 @@
 //! uv, Poetry and pip, each with a virtual environment in the project's `.venv`.
 
+use std::collections::BTreeSet;
+
 use regex::Regex;
 use serde_json::Value;
 
@@ -58,6 +60,7 @@ fn describe(folder: &Folder) -> Part {
     let range = manifest["project"]["requires-python"].as_str().map(|range| (range, "requires-python"));
     let range = range.or(tool["poetry"]["dependencies"]["python"].as_str().map(|it| (it, "pyproject.toml")));
     part.needs = range.and_then(|(range, source)| Pin::for_range(Runtime::Python, range, source));
+    part.needs = part.needs.or_else(|| for_wheels(folder, range.map_or("", |(range, _)| range)));
 
     let first_test = folder.files().filter(|path| path.ends_with(".py")).find_map(|path| {
         let top = path.split('/').next().filter(|top| is_among("test tests", top))?;
@@ -75,6 +78,24 @@ fn describe(folder: &Folder) -> Part {
     // Poetry fails while the variable names a folder that is yet to be made.
     part.env.extend((part.name != "poetry").then(|| ("VIRTUAL_ENV", folder.in_guest(".venv"))));
     part
+}
+
+/// An older Python, if the locked packages have more wheels for it. Their sources seldom build on a newer one.
+fn for_wheels(folder: &Folder, range: &str) -> Option<Pin> {
+    let file = ["uv.lock", "poetry.lock"].into_iter().find(|file| folder.has(file))?;
+    let wheel = r#"["/]([A-Za-z0-9_.]+)-[^-"/]+-[^-"/]+-([^-"/]+)-(?:any|manylinux[^"/]*x86_64)\.whl"#;
+    let wheel = Regex::new(wheel).expect("it is valid");
+    let wheels = Vec::from_iter(wheel.captures_iter(folder.text(file)).map(|found| found.extract().1));
+    let served = |minor: u32| {
+        let own = format!("cp3{minor}");
+        let suits = wheels.iter().filter(|[_, abi]| ["none", "abi3", &own].contains(abi));
+        BTreeSet::from_iter(suits.map(|[name, _]| name.to_lowercase())).len()
+    };
+    let (range, base) = (Range::parse(range), Runtime::Python.in_base()?);
+    // Of equals, the last is taken. Before 3.10, backports would tip the count.
+    let admitted = (10..=13).filter(|&minor| range.admits(&Version::of(&[3, minor])));
+    let best = Version::of(&[3, admitted.max_by_key(|&minor| served(minor))?]);
+    (!base.starts_with(&best) && !wheels.is_empty()).then(|| Pin::new(best, file))
 }
 
 /// `--option NAME` for each of the table's keys that tests need.

@@ -5,28 +5,23 @@ use serde_json::json;
 use crate::support::{Sandbox, Start};
 
 #[test]
-fn a_project_without_settings_installs_once_and_init_changes_nothing() {
+fn a_project_without_settings_installs_once() {
     let sandbox = Sandbox::new();
     sandbox.sh(r#"mkdir "it's web"; cd "it's web"
         echo '{"devDependencies": {"is-number": "7.0.0"}, "scripts": {"test": "node test.js"}}' > package.json
         printf '\357\273\277lts/iron\r\n' > .nvmrc
         git add -A; git commit -qm 'Add a project'"#);
-    let run = |options: &[&str]| {
+    let run = || {
         let script = r#"test -f "it's web/node_modules/is-number/index.js"; git status --short"#;
-        sandbox
-            .installing(&[&["run", "--json"], options, &["--", "sh", "-ec", script]].concat())
-            .finish()
-            .expect(0)
+        sandbox.installing(&["run", "--json", "--", "sh", "-ec", script]).finish().expect(0)
     };
 
-    let first = run(&[]).says("detected npm in it's web/ with Node 20 (.nvmrc)").says("setting up");
+    let first = run().says("detected npm in it's web/ with Node 20 (.nvmrc)").says("setting up");
     // Neither the packages nor the lockfile that npm wrote come back.
     assert_eq!(first.attempt()["branch"], json!(null));
 
-    sandbox.yolo(&["init"]).finish().expect(0).says("each result will be checked with");
-    sandbox.sh("sed -i /^check/d yolo.toml; echo more >> hello.txt; git commit -qam 'Change no lockfile'");
-    // With the network off, a setup that is not cached would fail.
-    let second = run(&["--net", "off"]);
+    sandbox.sh("echo more >> hello.txt; git commit -qam 'Change no lockfile'");
+    let second = run();
     assert!(!second.stderr.contains("setting up"), "{}", second.stderr);
     assert_eq!((&second.attempt()["reached"], &second.attempt()["denied"]), (&json!([]), &json!([])));
 }

@@ -86,3 +86,17 @@ fn ranges_read_as_their_tools_read_them() {
     }
     assert!(["", "*", "any"].iter().all(|range| Range::parse(range).admits(&Version::of(&[1]))));
 }
+
+#[test]
+fn an_old_lockfile_gets_the_python_that_it_has_wheels_for() {
+    let wheel = |name, tag| format!("{{file = \"{name}-1.0-{tag}-{tag}-manylinux_2_17_x86_64.whl\"}},\n");
+    let old = [wheel("a", "cp310"), wheel("a", "cp311"), wheel("b", "cp311"), wheel("b", "cp313")].concat();
+    let python = |range: &str, lockfile: &str| {
+        let manifest = format!("project.requires-python = '{range}'");
+        at_top(&[("pyproject.toml", &manifest), ("poetry.lock", lockfile)]).summary.unwrap()
+    };
+    assert_eq!(python(">=3.7", &old), "detected poetry with Python 3.11 (poetry.lock)");
+    assert_eq!(python(">=3.12", &old), "detected poetry");
+    assert_eq!(python(">=3.7", &(old.clone() + &wheel("a", "cp313"))), "detected poetry");
+    assert_eq!(python(">=3.7", &(old + "\"a-1.0-py3-none-any.whl\"")), "detected poetry");
+}
