@@ -25,6 +25,7 @@ mod pull_requests;
 mod random_edits;
 mod repositories;
 mod results;
+mod services;
 mod setup;
 mod submodules;
 mod support;
