@@ -5,14 +5,16 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Timespec, Timestamps, UTIME_NOW};
 use rustix::mount::MountFlags;
 use yolo_protocol::layout::{SHARE, share};
 use yolo_protocol::message::Layer;
 
 use crate::mounts::mount_with;
+use crate::seal::Before;
 use crate::workspace::{FILES, GIT_DIR};
 
 pub const IMAGE: &str = "/run/yolo/layers/image";
@@ -85,6 +87,19 @@ pub fn settle() -> Result<()> {
     let mut rules = File::options().create(true).append(true).open(exclude)?;
     rules.write_all(&fs::read(Path::new(SETUP).join(RULES))?)?;
     rules.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666))?;
+
+    // Checking out a commit that lacks a file of the base hides the layer's file of that name too.
+    for path in Before::of_checkout()?
+        .removed
+        .iter()
+        .filter(|path| kind_of(&Path::new(WORKSPACE).join(path)).is_some())
+    {
+        let [source, target] = [WORKSPACE, FILES].map(|top| Path::new(top).join(path));
+        ensure!(
+            Command::new("/usr/bin/cp").arg("-aT").args([source, target]).status()?.success(),
+            "cannot copy {path:?}"
+        );
+    }
 
     let outdated = fs::read(format!("{SHARE}/{}/{}", share::EARLIER, share::OUTDATED))?;
     let paths = [outdated, fs::read(Path::new(SETUP).join(CHANGED))?].concat();

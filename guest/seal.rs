@@ -1,6 +1,6 @@
 //! Turning this VM's scratch disk into a layer for later ones.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rustix::fs::FileType;
+use yolo_protocol::checkout::ignore_rule;
 use yolo_protocol::layout::{SHARE, share};
 use yolo_protocol::message::{Exec, Sealed, SystemFile};
 
@@ -27,16 +28,24 @@ pub struct Before {
     files: Vec<SystemFile>,
     /// The tracked paths that differ from the base's, and when each last changed.
     checked_out: HashMap<PathBuf, (i64, i64)>,
+    /// The files and folders of the base that the commit lacks.
+    pub removed: HashSet<PathBuf>,
 }
 
 impl Before {
     pub fn note(exec: &Exec) -> Result<Self> {
-        let mut before = Self { files: exec.files.clone(), ..Self::default() };
+        Ok(Self { files: exec.files.clone(), ..Self::of_checkout()? })
+    }
+
+    pub fn of_checkout() -> Result<Self> {
+        let mut before = Self::default();
         let mut folders = Vec::from_iter(Path::new(workspace::CHANGES).exists().then(PathBuf::new));
         while let Some(folder) = folders.pop() {
             for (path, found) in entries(&folder)? {
                 if found.is_dir() {
                     folders.push(path);
+                } else if is_whiteout(&found) {
+                    before.removed.insert(path);
                 } else {
                     before.checked_out.insert(path, change_time(&found));
                 }
@@ -82,9 +91,8 @@ fn sift(folder: &Path, before: &Before, changed: &mut Vec<PathBuf>) -> Result<Ve
     for (path, found) in entries(folder)? {
         let [own, in_base] =
             [Path::new(workspace::CHANGES).into(), worktree()].map(|top: PathBuf| top.join(&path));
-        let (tracked, noted) = (kind_of(&in_base), before.checked_out.get(&path));
-        let is_whiteout =
-            found.rdev() == 0 && FileType::from_raw_mode(found.mode()) == FileType::CharacterDevice;
+        let is_removed = path.ancestors().any(|path| before.removed.contains(path));
+        let (tracked, noted) = (kind_of(&in_base).filter(|_| !is_removed), before.checked_out.get(&path));
         if found.is_dir() && noted.is_none() && tracked.is_none_or(|kind| kind == FileType::Directory) {
             // These would hide or borrow from a worktree, which will lie above.
             let marks = ["trusted.overlay.opaque", "trusted.overlay.redirect"];
@@ -97,10 +105,10 @@ fn sift(folder: &Path, before: &Before, changed: &mut Vec<PathBuf>) -> Result<Ve
             } else {
                 rules.extend(inner);
             }
-        } else if tracked.is_some() || noted.is_some() || is_whiteout {
+        } else if tracked.is_some() || noted.is_some() || is_whiteout(&found) {
             let is_same = match noted {
                 Some(&time) => time == change_time(&found),
-                None => found.is_file() && has_same_content(&own, &in_base),
+                None => is_removed || found.is_file() && has_same_content(&own, &in_base),
             };
             changed.extend((!is_same && !path.ends_with(".git")).then_some(path));
             if found.is_dir() { fs::remove_dir_all(own)? } else { fs::remove_file(own)? }
@@ -122,6 +130,10 @@ fn entries(folder: &Path) -> io::Result<Vec<(PathBuf, Metadata)>> {
         .collect()
 }
 
+fn is_whiteout(file: &Metadata) -> bool {
+    file.rdev() == 0 && FileType::from_raw_mode(file.mode()) == FileType::CharacterDevice
+}
+
 fn change_time(file: &Metadata) -> (i64, i64) {
     (file.ctime(), file.ctime_nsec())
 }
@@ -132,16 +144,7 @@ fn has_same_content(one: &Path, other: &Path) -> bool {
     one_size == other_size && fs::read(one).ok() == fs::read(other).ok()
 }
 
-/// A line of `info/exclude` for exactly this path. No rule can spell a line break.
+/// A line of `info/exclude` for exactly this path.
 fn rule(path: &Path) -> Vec<u8> {
-    let mut rule = vec![b'/'];
-    for &byte in path.as_os_str().as_bytes() {
-        match byte {
-            b'\n' | b'\r' => rule.push(b'?'),
-            b'*' | b'?' | b'[' | b'\\' | b' ' => rule.extend([b'\\', byte]),
-            _ => rule.push(byte),
-        }
-    }
-    rule.push(b'\n');
-    rule
+    [&ignore_rule(path)[..], b"\n"].concat()
 }

@@ -57,7 +57,7 @@ impl Init {
         let environment = Settings::load(&host, Some(&repo), Layer::default())?.environment;
         let files = repo.survey(repo.resolve("HEAD").await?).await?.files;
         let surroundings =
-            Surroundings { subfolder: &repo.subfolder, has_image: environment.image.is_some() };
+            Surroundings { subfolder: &repo.subfolder, has_image: environment.image().is_some() };
         let project = project::detect(&files, &surroundings);
         let has_container_setup = environment.setup.is_some_and(|setup| setup.is_derived);
 

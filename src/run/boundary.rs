@@ -8,7 +8,7 @@ use std::rc::Rc;
 use anyhow::Result;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use yolo_protocol::layout::{HOME, NAME_SERVER, USER};
-use yolo_protocol::message::{Exec, Layer, SystemFile};
+use yolo_protocol::message::{Exec, SystemFile};
 
 use super::provision::Stack;
 use super::site::Site;
@@ -21,6 +21,8 @@ use crate::registry::{Registries, conda_forge};
 use crate::text::shell_word;
 use regex::{Captures, Regex};
 
+/// By its whole path, because the PATH can lead into the workspace.
+pub const BASH: &str = "/bin/bash";
 const AUTHORITIES: &str = "/etc/ssl/certs/ca-certificates.crt";
 /// `update-ca-certificates` keeps what is here.
 const OWN_AUTHORITY: &str = "/usr/local/share/ca-certificates/yolo.crt";
@@ -36,7 +38,7 @@ const AUTHORITY_VARIABLES: [&str; 8] = [
     "DENO_CERT",
 ];
 /// An image's variables outrank these, but not the next.
-const DEFAULTS: [(&str, &str); 2] = [("LANG", "C.UTF-8"), ("TERM", "dumb")];
+const DEFAULTS: [(&str, &str); 3] = [("SHELL", BASH), ("LANG", "C.UTF-8"), ("TERM", "dumb")];
 const IDENTITY: [(&str, &str); 3] = [("HOME", HOME), ("USER", USER), ("LOGNAME", USER)];
 /// How long a dev container's start command is waited for. Editors leave it running.
 const DERIVED_START_SECONDS: u32 = 60;
@@ -142,8 +144,7 @@ impl<'a> Boundary<'a> {
         files: Vec<(String, String)>,
     ) -> Exec {
         let mut env = BTreeMap::from(DEFAULTS.map(|(name, value)| (name.into(), value.into())));
-        // An image may have bash elsewhere, or only as lent.
-        env.extend(stack.get(Layer::Image).is_none().then(|| ("SHELL".into(), "/bin/bash".into())));
+
         env.extend(stack.variables().into_iter().chain(self.env.clone()));
         for (name, value) in self.container_env {
             env.insert(name.clone(), expand(value, &env));
@@ -175,13 +176,13 @@ impl<'a> Boundary<'a> {
 
 /// A failure counts on any line, and anywhere in a pipeline.
 pub fn shell(script: &str) -> Vec<OsString> {
-    ["bash", "-eo", "pipefail", "-c", script].map(Into::into).into()
+    [BASH, "-eo", "pipefail", "-c", script].map(Into::into).into()
 }
 
 /// One that nobody wrote for yolo must neither stop the run nor hold it for long.
 fn start_command(script: &Script) -> Vec<OsString> {
     let patient = format!("\"$@\" & sleep {DERIVED_START_SECONDS} & wait -n; true");
-    let wrapper = ["bash", "-c", &patient, "start"].map(Into::into);
+    let wrapper = [BASH, "-c", &patient, "start"].map(Into::into);
     wrapper.into_iter().filter(|_| script.is_derived).chain(shell(&script.text)).collect()
 }
 

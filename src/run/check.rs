@@ -12,9 +12,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use git2::Oid;
 use tokio::sync::OnceCell;
-use yolo_protocol::message::Workspace;
 
-use super::boundary::Boundary;
+use super::boundary::{BASH, Boundary};
 use super::execute::{Ending, Program, execute};
 use super::provision::{Provisioner, ScriptFailed, Stack};
 use super::record::{Check, Status, Verdict};
@@ -106,7 +105,7 @@ impl<'a> Checker<'a> {
             Ok(stack) => self.run_in(&bay, &stack, result, &gateway, &path, reporter).await,
             // A result that cannot be set up has failed, and the setup's log says why.
             Err(Ok(ScriptFailed { problem, log })) => {
-                let _ = std::fs::rename(log, &path);
+                let _ = log.map(|log| std::fs::rename(log, &path));
                 Ok(Ending {
                     status: Status::Failed,
                     problem: Some(Problem::bare(problem)),
@@ -149,18 +148,12 @@ impl<'a> Checker<'a> {
         reporter: &Reporter,
     ) -> Result<Ending> {
         let ground = self.site.ground;
-        let commit = match result {
-            Some((quarantine, commit)) => {
-                quarantine.export(commit, &bay.objects()).await.map(|()| Some(commit))?
-            }
-            None => ground.base.fork.filter(|_| ground.base.fork != ground.base.commit),
-        };
-        let workspace = commit.map_or(Workspace::Base, |commit| Workspace::Commit(commit.to_string()));
+        let workspace = self.site.workspace_of(result, bay).await?;
         stack.lay(bay)?;
         let mut guest = self.site.start(bay, workspace, None, &Reporter::muted()).await?;
         reporter.info(format!("checking in a fresh VM: {}", self.check.command));
         // A failure counts wherever it is in a pipeline, as in `make test | tail`.
-        let argv = ["bash", "-o", "pipefail", "-c", &self.check.command].map(Into::into).into();
+        let argv = [BASH, "-o", "pipefail", "-c", &self.check.command].map(Into::into).into();
         let exec = self.boundary.exec(stack, argv, &self.check.folder.to_path(), Vec::new(), Vec::new());
         let program = Program {
             title: "the check",

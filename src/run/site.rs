@@ -6,6 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use git2::Oid;
 use tokio::sync::SetOnce;
 use yolo_protocol::layout::share;
 use yolo_protocol::message::{Layer, Workspace};
@@ -16,6 +17,7 @@ use super::{Context, Ground};
 use crate::event::Reporter;
 use crate::host::Host;
 use crate::image::base::BaseImage;
+use crate::repo::Quarantine;
 use crate::vm::share::Root;
 use crate::vm::{Guest, VmFolder};
 
@@ -38,6 +40,18 @@ impl Site<'_> {
     pub fn update(&self, index: usize, change: impl FnOnce(&mut Attempt)) -> Result<()> {
         change(&mut self.record.borrow_mut().report.attempts[index]);
         self.folder.write(&self.record.borrow())
+    }
+
+    /// How a VM in `bay` gets the files of a result or, without one, of the fork.
+    pub async fn workspace_of(&self, result: Option<(&Quarantine, Oid)>, bay: &Bay) -> Result<Workspace> {
+        let base = &self.ground.base;
+        let commit = match result {
+            Some((quarantine, commit)) => {
+                quarantine.export(commit, &bay.objects()).await.map(|()| Some(commit))?
+            }
+            None => base.fork.filter(|_| base.fork != base.commit),
+        };
+        Ok(commit.map_or(Workspace::Base, |commit| Workspace::Commit(commit.to_string())))
     }
 
     /// Boots a guest on the layers that were laid in the bay, and returns it with its workspace mounted.

@@ -193,7 +193,7 @@ async fn restore<F: Future<Output = Result<Guest>>>(
     let shelf = Shelf::new(host, &Key::of([facts.as_bytes()]));
     let take = async || tokio::time::timeout(patience, snapshots.take(folder, cpus, size.memory)).await?;
     let snapshot = shelf.take(size.memory, take).await.ok()?;
-    start(Some(snapshot)).await.inspect_err(|_| shelf.clear()).ok()
+    start(Some(snapshot)).await.inspect_err(|_| shelf.give_up()).ok()
 }
 
 /// Which VMMs have failed since the host last started.

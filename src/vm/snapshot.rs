@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io::{BufReader, BufWriter, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
@@ -24,6 +24,7 @@ const MAX_KEPT: usize = 8;
 const PAGE_BYTES: usize = 4096;
 const STRETCH_BYTES: usize = 256 << 10;
 const MAX_STATE_BYTES: u64 = 64 << 20;
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10 * 60);
 const LOCK: &str = "lock";
 
 pub struct Snapshot {
@@ -69,7 +70,12 @@ impl Shelf {
         if let Ok(snapshot) = load().await {
             return Ok(snapshot);
         }
-        let (snapshot, path) = (make().await?, self.0.clone());
+        let failed = self.failure().metadata().and_then(|file| file.modified()).ok();
+        ensure!(
+            failed.is_none_or(|time| time.elapsed().is_ok_and(|age| age > PAUSE_AFTER_FAILURE)),
+            "it failed a moment ago"
+        );
+        let (snapshot, path) = (make().await.inspect_err(|_| self.give_up())?, self.0.clone());
         Ok(spawn_blocking(move || {
             // On a full disk, it still serves this VM.
             let _ = store(&snapshot, &path);
@@ -79,8 +85,14 @@ impl Shelf {
         .await?)
     }
 
-    pub fn clear(&self) {
+    /// For a while, so that not every VM pays for a snapshot and a boot.
+    pub fn give_up(&self) {
         let _ = fs::remove_file(&self.0);
+        let _ = File::create(self.failure());
+    }
+
+    fn failure(&self) -> PathBuf {
+        self.0.with_extension("failed")
     }
 }
 

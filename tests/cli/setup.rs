@@ -38,11 +38,12 @@ END"#);
 #[test]
 fn a_result_that_changes_a_lockfile_is_checked_on_a_layer_of_its_own() {
     let sandbox = Sandbox::new();
-    sandbox.sh("echo base > Gemfile.lock; git add -A; git commit -qm Lock");
-    let setup = "! grep broken Gemfile.lock || exit 7; cat Gemfile.lock hello.txt > installed";
-    let script = "echo poison > hello.txt; echo poison > installed
+    sandbox.sh("echo base | tee generated > Gemfile.lock; git add -A; git commit -qm Lock");
+    let setup = "! grep broken Gemfile.lock || exit 7; cat Gemfile.lock hello.txt > installed; test -e generated || echo again > generated";
+    let script = "echo poison > hello.txt; echo poison > installed; rm generated
         if [ $YOLO_ATTEMPT = 1 ]; then echo upgraded; else echo broken; fi > Gemfile.lock";
-    let options = ["--json", "-n", "2", "--setup", setup, "--check", "grep upgraded installed"];
+    let options =
+        ["--json", "-n", "2", "--setup", setup, "--check", "grep again generated && grep upgraded installed"];
     let run = sandbox.run(&options, script).finish().expect(0);
     assert_eq!(run.stderr.matches(&format!("{SETTING_UP}, once")).count(), 1, "{}", run.stderr);
     let report = run.json();
@@ -61,10 +62,13 @@ fn a_result_that_changes_a_lockfile_is_checked_on_a_layer_of_its_own() {
 #[test]
 fn a_failed_setup_shows_its_log_and_is_not_cached() {
     let sandbox = Sandbox::new();
-    let failing =
-        || sandbox.run(&["-n", "16", "--setup", "echo no such $((6 * 7)); false | cat; true"], "touch ran");
+    sandbox.sh("echo \"setup = ['echo no such \\$((6 * 7)); false | cat && true', 'true']\" > yolo.toml");
     for _ in 0..2 {
-        let run = failing().finish().expect(125).says("the setup exited with status 1");
+        let run = sandbox
+            .run(&["-n", "16"], "touch ran")
+            .finish()
+            .expect(125)
+            .says("the setup exited with status 1");
         assert_eq!((run.stderr.matches("no such 42").count(), run.stdout.as_str()), (1, ""));
     }
     assert!(sandbox.runs().is_empty());

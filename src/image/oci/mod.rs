@@ -105,13 +105,7 @@ impl Source {
 
     /// With an archive's relative path taken from `folder`, as for one that a settings file names.
     pub fn anchored(self, folder: &Path) -> Self {
-        let (path, tag) = match self.0 {
-            Place::Archive { path, tag } => (path, tag),
-            Place::Registry { written, .. } if folder.join(&written).join("oci-layout").is_file() => {
-                (written.into(), None)
-            }
-            _ => return self,
-        };
+        let Place::Archive { path, tag } = self.0 else { return self };
         Self(Place::Archive { path: folder.join(path).components().collect(), tag })
     }
 
@@ -158,7 +152,7 @@ impl Source {
         };
         let fetched = fetch.await;
         reporter.done_waiting();
-        fetched.with_context(|| format!("cannot use the image {}", text::name(self.to_string().as_bytes())))
+        fetched
     }
 }
 

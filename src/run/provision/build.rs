@@ -25,12 +25,13 @@ use crate::vm::{Guest, VmFolder};
 const LEAST_TIME: Duration = Duration::from_secs(30 * 60);
 const SPACE_TO_BUILD: ByteSize = ByteSize::mib(512);
 
-/// A script that ran and failed, as opposed to a failure of yolo's.
+/// A script that failed, as opposed to a failure of yolo's.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{problem}")]
 pub struct ScriptFailed {
     pub problem: Problem,
-    pub log: PathBuf,
+    /// There is none if the script was not even tried.
+    pub log: Option<PathBuf>,
 }
 
 impl ScriptFailed {
@@ -89,7 +90,7 @@ impl Builder<'_> {
         // A shortage that it got past may still have left a file cut short.
         if let Some(problem) = ending.problem {
             ensure!(ending.status != Status::Error, problem);
-            return Err(ScriptFailed { problem, log: self.log.clone() }.into());
+            return Err(ScriptFailed { problem, log: Some(self.log.clone()) }.into());
         }
         guest.seal().await
     }

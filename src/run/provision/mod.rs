@@ -31,7 +31,7 @@ use crate::gateway::Mode;
 use crate::image::layers::{About, DEFAULT_LIMIT, Key, Layer, Layers};
 use crate::project::NOTE;
 use crate::repo::{Quarantine, Survey};
-use crate::text::{headline, names, plain, shell_word};
+use crate::text::{headline, name, names, plain, shell_word};
 
 const MAX_NOTES: usize = 10;
 
@@ -104,7 +104,16 @@ impl<'a> Provisioner<'a> {
     ) -> Result<Stack> {
         let subfolder = &self.site.ground.repo.subfolder;
         let recipe = Recipe::new(quarantine.survey(commit, subfolder).await?, self.settings(), subfolder);
-        self.stack(&recipe, Subject::Result(quarantine, commit), reporter).await
+        match self.stack(&recipe, Subject::Result(quarantine, commit), reporter).await {
+            Err(error) if matches!(error.downcast_ref(), Some(ScriptFailed { log: None, .. })) => {
+                reporter.notice(
+                    "the network is off, so the result is checked with the base's dependencies",
+                    None,
+                );
+                self.for_fork().await
+            }
+            stack => stack,
+        }
     }
 
     fn settings(&self) -> &Settings {
@@ -145,13 +154,27 @@ impl<'a> Provisioner<'a> {
             let key = Key::of([source.identity()?.as_bytes(), self.base_system()?.as_bytes()]);
             let build = async |disk: &Path| self.builder(reporter).image(source, disk).await;
             let image = self.layers.ensure(&key, "the image", reporter, build).await;
-            stack.push(Kind::Image, image.with_context(|| format!("cannot use the image {source}"))?);
+            stack.push(
+                Kind::Image,
+                image.with_context(|| {
+                    format!("cannot use the image {}", name(source.to_string().as_bytes()))
+                })?,
+            );
         }
+        // Where the fork could be set up and this commit cannot, the commit is at fault, and nothing excuses that.
+        let forks = match subject {
+            Subject::Fork => None,
+            _ => self.for_fork().await.ok(),
+        };
+        let is_optional = |kind, script: &Script| {
+            script.is_derived && forks.as_ref().is_none_or(|forks| forks.get(kind).is_none())
+        };
         let bare = stack.clone();
         if let Some(script) = &recipe.tools {
             let is_derived = self.settings().environment.packages.is_empty();
             let script = Script { is_derived, ..Script::derived(script.clone()) };
-            match excuse(self.tools(&script, &stack, reporter).await, &script, "the toolchains", reporter)? {
+            let layer = self.tools(&script, &stack, reporter).await;
+            match excuse(layer, is_optional(Kind::Tools, &script), "the toolchains", reporter)? {
                 Some(layer) => stack.push(Kind::Tools, layer),
                 None if recipe.setup.as_ref().is_none_or(|setup| setup.is_derived) => return Ok(bare),
                 None => {}
@@ -160,7 +183,9 @@ impl<'a> Provisioner<'a> {
         (stack.path, stack.env) = (recipe.project.path.clone(), recipe.project.env.clone());
         if let Some(script) = &recipe.setup {
             let layer = self.setup(script, recipe, subject, key, &stack, reporter).await;
-            if let Some(layer) = excuse(layer, script, "the project's dependencies", reporter)? {
+            if let Some(layer) =
+                excuse(layer, is_optional(Kind::Setup, script), "the project's dependencies", reporter)?
+            {
                 stack.push_setup(layer, &self.base.listing);
             }
         }
@@ -197,7 +222,14 @@ impl<'a> Provisioner<'a> {
     ) -> Result<Layer> {
         let ground = self.site.ground;
         let repository = ground.repo.common_dir.as_os_str().as_encoded_bytes();
-        let key = Key::of([&self.foundation(stack)?[..], repository, key.as_bytes()]);
+        let mut key = Key::of([&self.foundation(stack)?[..], repository, key.as_bytes()]);
+        if ground.base.fork != ground.base.commit {
+            if let Some(layer) = self.layers.find(&key) {
+                return Ok(layer);
+            }
+            // It is built over an agent's worktree, which must not shape what other runs get.
+            key = Key::of([key.as_bytes(), &self.base.listing.0]);
+        }
         let build = async |disk: &Path| {
             if script.is_derived {
                 self.require_network("the project's dependencies")?;
@@ -206,14 +238,13 @@ impl<'a> Provisioner<'a> {
             reporter
                 .info(format!("setting up in a VM of its own, {occasion}: {}", headline(&script.text, 100)));
             let builder = self.builder(reporter);
-            let commit = match subject {
-                Subject::Base => None,
-                Subject::Fork => ground.base.fork.filter(|_| ground.base.fork != ground.base.commit),
+            let workspace = match subject {
+                Subject::Base => Workspace::Base,
+                Subject::Fork => self.site.workspace_of(None, &builder.bay).await?,
                 Subject::Result(quarantine, commit) => {
-                    quarantine.export(commit, &builder.bay.objects()).await.map(|()| Some(commit))?
+                    self.site.workspace_of(Some((quarantine, commit)), &builder.bay).await?
                 }
             };
-            let workspace = commit.map_or(Workspace::Base, |commit| Workspace::Commit(commit.to_string()));
             let changed =
                 builder.script("the setup", script, (stack, workspace), self.boundary, disk).await?.changed;
             let notice = (!changed.is_empty()).then(|| {
@@ -248,7 +279,7 @@ impl<'a> Provisioner<'a> {
                 format!("{what} are not cached, and the network is off"),
                 "to cache them, run once: yolo run --net allowlist -- true",
             );
-            bail!(ScriptFailed { problem, log: Default::default() });
+            bail!(ScriptFailed { problem, log: None });
         }
         Ok(())
     }
@@ -261,13 +292,13 @@ impl<'a> Provisioner<'a> {
 }
 
 /// What nobody asked for must not stop a run. Its task may be to mend that very failure.
-fn excuse(layer: Result<Layer>, script: &Script, what: &str, reporter: &Reporter) -> Result<Option<Layer>> {
+fn excuse(layer: Result<Layer>, is_optional: bool, what: &str, reporter: &Reporter) -> Result<Option<Layer>> {
     let error = match layer {
         Ok(layer) => return Ok(Some(layer)),
         Err(error) => error,
     };
     let Some(ScriptFailed { problem, log }) = error.downcast_ref() else { return Err(error) };
-    if script.is_derived {
+    if is_optional {
         let hint = problem
             .hint
             .clone()

@@ -35,8 +35,10 @@ impl Recipe {
             "{:?}",
             (&tools, &setup, &project.path, &project.env, &environment.container_env, &settings.env)
         );
-        let inputs = listing.entries().filter(|(path, _)| match &environment.setup_inputs {
+        let inputs = listing.entries().filter(|(path, entry)| match &environment.setup_inputs {
             Some(patterns) => patterns.matches(path),
+            // The user's own command may install from a lockfile in a submodule.
+            None if entry.starts_with(b"160000") => setup.as_ref().is_some_and(|setup| !setup.is_derived),
             None => str::from_utf8(path).is_ok_and(|path| {
                 project::is_lockfile(path) || project.inputs.iter().any(|input| input == path)
             }),
