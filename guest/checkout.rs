@@ -72,7 +72,8 @@ async fn check_out(checkout: &Checkout, folder: PathBuf, commit: &str, moves_hea
         if path != inner.path() {
             fs::rename(aside(&git, number), git.top().join(&path))?;
         }
-        if inner.start.as_ref() != Some(&commit) {
+        // A link can name a commit that the guest lacks. Every git directory here reads the same objects.
+        if inner.start.as_ref() != Some(&commit) && git.line(&["cat-file", "-e", &commit]).await.is_ok() {
             Box::pin(check_out(inner, git.folder.join(path), &commit, moves_head)).await?;
         }
     }

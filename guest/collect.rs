@@ -29,9 +29,10 @@ pub async fn send(collect: &Collect, link: &Opener) -> Result<Collected> {
     let top = Checkout { start: collect.base.clone(), ..checkout::top()? };
     create_fresh_git_dirs(&top, collect.keep)?;
     let mut collector = Collector { collect, sent: Collected::default() };
-    collector.take(&top, PathBuf::new()).await?;
+    collector.take(&top, PathBuf::new(), None).await?;
     let mut sent = collector.sent;
     sent.left_out.truncate(MAX_LEFT_OUT_NAMED);
+    sent.of_setup.truncate(MAX_LEFT_OUT_NAMED);
     let git = fresh(&top, PathBuf::new());
     sent.lfs = store_lfs_objects(&git, &top).await?;
 
@@ -58,8 +59,8 @@ struct Collector<'a> {
 }
 
 impl Collector<'_> {
-    /// Returns the commit of the checkout whose files are at `folder`.
-    async fn take(&mut self, checkout: &Checkout, folder: PathBuf) -> Result<String> {
+    /// Returns the commit of the checkout whose files are at `folder`. `linked` is what its parent's index has.
+    async fn take(&mut self, checkout: &Checkout, folder: PathBuf, linked: Option<String>) -> Result<String> {
         let (git, keep) = (fresh(checkout, folder), self.collect.keep);
         let theirs =
             Git { dir: format!("{GIT_DIR}/{}", checkout.git_dir), folder: PathBuf::new(), user: ROOT };
@@ -88,6 +89,7 @@ impl Collector<'_> {
             git_dir: checkout.git_dir.clone(),
             workspace: workspace.clone(),
             asides,
+            pin: pin(&git, checkout, linked).await,
         });
         Ok(workspace)
     }
@@ -97,9 +99,10 @@ impl Collector<'_> {
         let left_out =
             staged.left_out.iter().map(|path| git.folder.join(path).to_string_lossy().into_owned());
         self.sent.left_out.extend(left_out);
+        self.sent.of_setup.extend(staged.of_setup.iter().map(|path| path.to_string_lossy().into_owned()));
         let mut links = Vec::new();
-        for (submodule, path) in staged.submodules {
-            let commit = Box::pin(self.take(submodule, git.folder.join(&path))).await?;
+        for (submodule, path, linked) in staged.submodules {
+            let commit = Box::pin(self.take(submodule, git.folder.join(&path), Some(linked))).await?;
             links.extend(
                 [format!("160000 {commit}\t").as_bytes(), path.as_os_str().as_encoded_bytes(), b"\0"]
                     .concat(),
@@ -165,6 +168,13 @@ fn borrow_index(checkout: &Checkout, fresh: &Git) -> Result<()> {
 async fn parent(theirs: Option<&Git>, checkout: &Checkout) -> Option<String> {
     let head = async { theirs?.line(&["rev-parse", "--verify", "HEAD^{commit}"]).await.ok() };
     head.await.or(checkout.start.clone())
+}
+
+/// A link that was set by id: to an older commit, or to one that the guest lacks.
+async fn pin(git: &Git, checkout: &Checkout, linked: Option<String>) -> Option<String> {
+    let (linked, start) = linked.zip(checkout.start.as_ref()).filter(|(linked, start)| linked != *start)?;
+    let is_lacking = git.line(&["cat-file", "-e", &linked]).await.is_err();
+    (is_lacking || git.line(&["merge-base", "--is-ancestor", &linked, start]).await.is_ok()).then_some(linked)
 }
 
 async fn asides(theirs: Option<&Git>) -> Vec<String> {

@@ -2,7 +2,7 @@
 //! alone would miss edits behind index flags, and would store a nested repository as a link to a commit that
 //! nobody has.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -13,6 +13,7 @@ use yolo_protocol::checkout::Checkout;
 
 use crate::git::Git;
 use crate::layers;
+use crate::workspace::CHANGES;
 
 const GITLINK_MODE: &[u8] = b"160000";
 /// Past this, the paths that remain count as left out.
@@ -22,8 +23,11 @@ const MAX_FAILED_BATCHES: usize = 200;
 pub struct Staged<'a> {
     /// The changed paths that git cannot store.
     pub left_out: Vec<PathBuf>,
-    /// The submodules that the host filled, each where it is now. Their links are left to the caller.
-    pub submodules: Vec<(&'a Checkout, PathBuf)>,
+    /// The setup layer's files that the command changed, and that would count if they were its own.
+    pub of_setup: BTreeSet<PathBuf>,
+    /// The submodules that the host filled, each where it is now and with the commit that the index has for it.
+    /// Their links are left to the caller.
+    pub submodules: Vec<(&'a Checkout, PathBuf, String)>,
 }
 
 /// What is at or below `without` stays as in the base.
@@ -52,6 +56,10 @@ pub async fn stage_workspace<'a>(
         for line in records(&listing) {
             if is_of_layer(git, line) {
                 meets_layer = true;
+                let path = git.folder.join(as_path(&line[2..]));
+                let is_changed =
+                    Path::new(CHANGES).join(&path).symlink_metadata().is_ok_and(|found| !found.is_dir());
+                staged.of_setup.extend(is_changed.then_some(path));
                 continue;
             }
             match Obstacle::of(git, line)? {
@@ -59,8 +67,8 @@ pub async fn stage_workspace<'a>(
                 Some((path, Obstacle::Flagged { entry })) => {
                     edits.extend([entry, b"\t", path, b"\0"].concat())
                 }
-                Some((path, Obstacle::Submodule { is_filled })) => {
-                    if staged.claim(git, checkout, as_path(path)) {
+                Some((path, Obstacle::Submodule { is_filled, entry })) => {
+                    if staged.claim(git, checkout, as_path(path), entry) {
                         scope.push(pathspec(":(exclude,literal)", as_path(path)));
                     } else if is_filled && is_submodule_of(git, base, path).await? {
                         git.run(&["update-index", "--skip-worktree", "-z", "--stdin"], path).await?;
@@ -89,18 +97,19 @@ pub async fn stage_workspace<'a>(
 
 impl<'a> Staged<'a> {
     /// Takes the folder for one of the host's submodules, if it is where that was, or was moved from there.
-    fn claim(&mut self, git: &Git, checkout: &'a Checkout, path: &Path) -> bool {
+    fn claim(&mut self, git: &Git, checkout: &'a Checkout, path: &Path, entry: &[u8]) -> bool {
         let points_to = |folder: &Path, inner: &Checkout| {
             let end = format!("/git/{}\n", inner.git_dir.trim_end_matches('/'));
             let pointer = git.top().join(folder).join(".git");
             pointer.is_file() && fs::read(pointer).is_ok_and(|pointer| pointer.ends_with(end.as_bytes()))
         };
         let is_free =
-            |inner: &&Checkout| self.submodules.iter().all(|(taken, _)| taken.git_dir != inner.git_dir);
+            |inner: &&Checkout| self.submodules.iter().all(|(taken, ..)| taken.git_dir != inner.git_dir);
         let mut free = checkout.submodules.iter().filter(is_free);
         let moved = free.clone().find(|inner| points_to(path, inner) && !points_to(inner.path(), inner));
         let found = moved.or(free.find(|inner| inner.path() == path));
-        self.submodules.extend(found.map(|inner| (inner, path.into())));
+        let linked = String::from_utf8_lossy(entry).split(' ').nth(1).unwrap_or_default().to_owned();
+        self.submodules.extend(found.map(|inner| (inner, path.into(), linked)));
         found.is_some()
     }
 }
@@ -145,6 +154,7 @@ enum Obstacle<'a> {
     NestedRepository,
     Submodule {
         is_filled: bool,
+        entry: &'a [u8],
     },
 }
 
@@ -161,7 +171,7 @@ impl<'a> Obstacle<'a> {
             let folder = git.top().join(as_path(path));
             let names =
                 fs::read_dir(&folder).ok().filter(|_| folder.canonicalize().is_ok_and(|real| real == folder));
-            names.map(|mut names| Self::Submodule { is_filled: names.next().is_some() })
+            names.map(|mut names| Self::Submodule { is_filled: names.next().is_some(), entry })
         } else {
             // An absent file with this tag lies outside a sparse checkout, and was not deleted.
             let skipped = *tag == b'S' && git.top().join(as_path(path)).symlink_metadata().is_ok();

@@ -60,7 +60,7 @@ mod tests {
             let sent = Reply::Collected(Collected {
                 lfs: vec![(text(), text())],
                 left_out: vec![text(), text()],
-                commits: vec![],
+                ..Collected::default()
             });
             let (mut near, mut far) = (End::new(near), End::new(far));
             let ((), received) = tokio::try_join!(near.send(&sent), far.receive()).unwrap();

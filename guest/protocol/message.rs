@@ -146,6 +146,8 @@ pub struct Collected {
     pub commits: Vec<Commits>,
     /// The first few changed paths that git cannot store.
     pub left_out: Vec<String>,
+    /// The first few files of the setup layer that the command changed, and that no rule of the repository ignores.
+    pub of_setup: Vec<String>,
     /// The objects that the command's own git-lfs stored: each one's SHA-256, and its blob in the pack.
     pub lfs: Vec<(String, String)>,
 }
@@ -159,6 +161,8 @@ pub struct Commits {
     pub workspace: String,
     /// Stashes, and the tips of other branches that the commit does not reach.
     pub asides: Vec<String>,
+    /// What the parent's index has for a submodule, if that is no commit that the command made or fetched.
+    pub pin: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -26,6 +26,8 @@ pub struct Base {
     pub is_dirty: bool,
     /// The untracked files and folders that are copied in beside it, and that no result may hold.
     pub copied: Vec<PathBuf>,
+    /// The paths that the user gave for those.
+    pub named: Vec<PathBuf>,
 }
 
 impl Base {

@@ -90,15 +90,17 @@ fn is_inside(top: &Path, real: &Path) -> bool {
     top.canonicalize().is_ok_and(|top| real.strip_prefix(top).is_ok_and(is_plain))
 }
 
-/// A link on the way to one of `paths` is followed if it stays in the checkout. Any other stays a link.
-pub(super) fn copy_all(top: &Path, paths: &[PathBuf], target: &Path) -> Result<()> {
+/// A link to a file is followed if it is among `named` and stays in the checkout. Any other stays a link.
+pub(super) fn copy_all(top: &Path, paths: &[PathBuf], named: &[PathBuf], target: &Path) -> Result<()> {
+    let real = |path: &Path| top.join(path).canonicalize().ok().filter(|real| is_inside(top, real));
     for path in paths {
-        let Some(source) = top.join(path).canonicalize().ok().filter(|real| is_inside(top, real)) else {
-            continue;
+        let itself = || {
+            Some(real(path.parent()?)?.join(path.file_name()?))
+                .filter(|found| found.symlink_metadata().is_ok())
         };
-        let target = target.join(path);
         // A link to a folder may lead to tracked files, which git gives as it stores them.
-        let source = if source.is_dir() && top.join(path).is_symlink() { top.join(path) } else { source };
+        let followed = real(path).filter(|real| real.is_file() && named.contains(path));
+        let (Some(source), target) = (followed.or_else(itself), target.join(path)) else { continue };
         fs::create_dir_all(target.parent().expect("it is below the target"))?;
         copy(&source, &target).with_context(|| format!("cannot copy {}", path.display()))?;
     }

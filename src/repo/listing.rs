@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use git2::Oid;
 use tokio::process::Command;
 
 use super::git::fields;
-use super::{Quarantine, Repo};
+use super::{Quarantine, Repo, blobs};
 use crate::process::Run;
 use crate::project::{self, Files};
 
@@ -72,25 +72,9 @@ async fn survey(git: impl Fn() -> Command, commit: Oid, subfolder: &Path) -> Res
     }
     wanted.sort_by_key(|(path, _)| path.matches('/').count());
     wanted.truncate(MAX_FILES_READ);
-    if !wanted.is_empty() {
-        let ids = |files: &[(&str, &str)]| files.iter().map(|(_, id)| format!("{id}\n")).collect::<String>();
-        let sizes =
-            git().args(["cat-file", "--batch-check=%(objectsize)"]).feed(ids(&wanted).as_bytes()).await?;
-        let mut sizes = str::from_utf8(&sizes)?.lines().map(str::parse::<usize>);
-        wanted.retain(|_| matches!(sizes.next(), Some(Ok(..=MAX_READ_BYTES))));
-        let output = git().args(["cat-file", "--batch=%(objectsize)"]).feed(ids(&wanted).as_bytes()).await?;
-        let mut rest = &output[..];
-        for (path, _) in wanted {
-            let content = next_object(&mut rest).context("git wrote an object in an unknown form")?;
-            files.insert(path.into(), crate::text::decode(content).ok());
-        }
+    let (paths, ids): (Vec<_>, Vec<_>) = wanted.into_iter().unzip();
+    for (path, content) in paths.into_iter().zip(blobs::small(git, &ids, MAX_READ_BYTES).await?) {
+        files.insert(path.into(), content.and_then(|content| crate::text::decode(&content).ok()));
     }
     Ok(Survey { listing, files })
-}
-
-/// Takes `SIZE\nCONTENT\n` off the front.
-fn next_object<'a>(output: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let size = output.split_off(..=memchr::memchr(b'\n', output)?)?;
-    let size = str::from_utf8(size).ok()?.trim_end().parse().ok()?;
-    output.split_off(..=size)?.get(..size)
 }

@@ -2,6 +2,7 @@
 
 mod apply;
 mod base;
+mod blobs;
 mod branch;
 mod copied;
 mod diffstat;
@@ -160,6 +161,12 @@ impl Repo {
         Ok(())
     }
 
+    fn working_files(&self) -> Result<&Path, Problem> {
+        let bare =
+            || Problem::usage("there are no working files here", "run this in a checkout of the repository");
+        self.checkout.as_deref().ok_or_else(bare)
+    }
+
     fn setting(&self, key: &str) -> Option<&str> {
         self.config.iter().rev().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
     }
@@ -208,7 +215,9 @@ impl Repo {
 
     async fn own_uncommitted(&self) -> Result<Vec<Vec<u8>>> {
         let Some(checkout) = &self.checkout else { return Ok(Vec::new()) };
-        let mut status = self.unfiltered_in(checkout, Some("lfs"));
+        // The first time that git-lfs runs in a repository, it writes this setting.
+        let mut status =
+            self.unfiltered_in(checkout, self.setting("lfs.repositoryformatversion").map(|_| "lfs"));
         status.args([
             "status",
             "--porcelain",

@@ -68,7 +68,8 @@ pub fn init_submodule(parent: &Path, name: &str, commit: Oid, settings: &[u8]) -
 }
 
 /// Has the guest's git in `git_dir` give LFS files their content, with no git-lfs and no network.
-pub fn add_lfs_filter(seed: &Path, git_dir: &Path) -> Result<()> {
+pub fn add_lfs_filter(seed: &Path, git_dir: &Path, attributes: &[u8]) -> Result<()> {
+    File::options().append(true).open(git_dir.join("info/attributes"))?.write_all(attributes)?;
     fs::write(seed.join(LFS_FILTER), include_str!("lfs/filter.sh"))?;
     let (program, earlier) = (format!("{SHARE}/{}/{LFS_FILTER}", share::SEED), share::EARLIER);
     let folders = format!("{GIT_DIR} {SHARE}/{} {SHARE}/{earlier}/{}/lfs", share::LFS, share::OBJECTS);

@@ -41,9 +41,7 @@ struct Index<'a> {
 impl Repo {
     /// What is at or below `without` stays out.
     pub async fn snapshot(&self, without: &[PathBuf]) -> Result<Snapshot> {
-        let bare =
-            Problem::usage("there are no working files here", "run this in a checkout of the repository");
-        let index = Index::copy_of(self, self.checkout.as_deref().ok_or(bare)?)?;
+        let index = Index::copy_of(self, self.working_files()?)?;
         let mut snapshot = Snapshot::default();
         index.take_working_files(without, &mut snapshot).await?;
         let conflict = Problem::usage("a submodule or a filtered file has a conflict", "git status");

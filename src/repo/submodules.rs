@@ -73,12 +73,6 @@ impl Repo {
         (is_own && other.object_format == self.object_format).then_some(other)
     }
 
-    /// Whether a remote of the submodule whose git directory that is has the commit, as far as is known here.
-    pub async fn is_pushed_from(&self, git_dir: &Path, commit: Oid) -> Result<bool> {
-        let Some(submodule) = self.open_other(git_dir).await else { return Ok(false) };
-        Ok(submodule.refs_with(commit).await?.iter().any(|name| name.starts_with("refs/remotes/")))
-    }
-
     /// By path. One whose name or path could lead elsewhere is left out.
     pub(super) async fn submodule_names(&self, tree: &str) -> BTreeMap<PathBuf, String> {
         let mut list = self.git();

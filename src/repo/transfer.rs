@@ -53,13 +53,15 @@ impl Quarantine {
         Ok(all)
     }
 
-    /// Returns how many objects the piece has.
-    pub fn import_lfs(&self, repo: &Repo, piece: &Piece) -> Result<usize> {
-        repo.lfs_store().take_all(&self.lfs_store(), &piece.pointers).map(|()| piece.pointers.len())
+    /// Returns how many objects the piece has, with those of its stashes and side branches.
+    pub async fn import_lfs(&self, top: &Repo, piece: &Piece) -> Result<usize> {
+        if !piece.pointers.is_empty() {
+            Self::home_of(top, piece).await?.lfs_store().take_all(&self.lfs_store(), &piece.pointers)?;
+        }
+        Ok(piece.pointers.len())
     }
 
-    /// Returns the repository that the piece belongs in: `top`, or a submodule of it.
-    pub async fn import(&self, top: &Repo, piece: &Piece) -> Result<Repo> {
+    async fn home_of(top: &Repo, piece: &Piece) -> Result<Repo> {
         let mut repo = top.clone();
         for step in &piece.route {
             let start = parse_id(step.start.as_deref().unwrap_or_default())?;
@@ -67,7 +69,13 @@ impl Quarantine {
                 Problem::bare(format!("the submodule {} is no longer initialised", piece.path.display()));
             repo = repo.submodule(step.path(), Some(&step.name), start).await.ok_or(gone)?.0;
         }
-        self.import_lfs(&repo, piece)?;
+        Ok(repo)
+    }
+
+    /// Returns the repository that the piece belongs in: `top`, or a submodule of it.
+    pub async fn import(&self, top: &Repo, piece: &Piece) -> Result<Repo> {
+        self.import_lfs(top, piece).await?;
+        let repo = Self::home_of(top, piece).await?;
         // The user may have rebased and pruned since the run began.
         let known = match piece.start {
             Some(start) => repo.has(start).await.then_some(start),

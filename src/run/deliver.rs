@@ -9,7 +9,7 @@ use super::record::{Check, Id, Record, Stat, Status, StoredPath, SubmoduleBranch
 use super::save::{Saved, Saver};
 use super::wording::{Story, commit_message};
 use crate::repo::{FileChange, Judge, Piece, Pieces, Protection, Quarantine, Work};
-use crate::text::{count, names, shell_word};
+use crate::text::{count, name, names, shell_word};
 
 impl Saver<'_> {
     pub(super) async fn deliver(
@@ -28,9 +28,14 @@ impl Saver<'_> {
                 None,
             );
         }
+        self.mention_pins(&work);
         // The message depends on the changes.
-        let changes =
-            quarantine.changes(quarantine.commit(&work, "Draft\n", &record.author)?.top.commit).await?;
+        let draft = quarantine.commit(&work, "Draft\n", &record.author)?;
+        // An aside's patch holds only pointers, even where nothing else comes back.
+        for piece in draft.submodules.iter().chain([&draft.top]).filter(|_| !work.asides().is_empty()) {
+            quarantine.import_lfs(&site.ground.repo, piece).await?;
+        }
+        let changes = quarantine.changes(draft.top.commit).await?;
         // Undoing earlier work is a result too.
         if changes.is_empty() && base.commit == base.fork && site.attempt(index).commit.is_none() {
             return Ok(());
@@ -52,7 +57,7 @@ impl Saver<'_> {
         if self.as_patch && self.fits_a_patch(&quarantine, &pieces)? {
             quarantine.write_patch(commit, &site.folder.patch(index)).await?;
             quarantine.export_since(commit, record.below_patch(), &site.folder.objects(index)).await?;
-            self.keep_lfs_objects(&quarantine, &pieces.top)?;
+            self.keep_lfs_objects(&quarantine, &pieces.top).await?;
             patch = Some(site.folder.patch(index).display().to_string());
         } else {
             // Innermost first, so that no branch ever points to a commit that is missing.
@@ -75,6 +80,19 @@ impl Saver<'_> {
         Ok(())
     }
 
+    fn mention_pins(&self, work: &Work) {
+        for (path, pin) in work.pins() {
+            let (path, commit) = (name(&path), pin.commit);
+            let message = match pin.holds {
+                true => format!("{path} now points to {commit}, which the guest did not check out"),
+                false => format!(
+                    "the guest pointed {path} to {commit}, but the result points to its work there instead"
+                ),
+            };
+            self.reporter.notice(message, None);
+        }
+    }
+
     /// After one try has become a branch, so do its retries.
     fn fits_a_patch(&self, quarantine: &Quarantine, pieces: &Pieces) -> Result<bool> {
         let mut changed = Vec::new();
@@ -91,8 +109,8 @@ impl Saver<'_> {
         Ok(changed.is_empty() && self.site.attempt(self.index).branch.is_none())
     }
 
-    fn keep_lfs_objects(&self, quarantine: &Quarantine, top: &Piece) -> Result<()> {
-        if let objects @ 1.. = quarantine.import_lfs(&self.site.ground.repo, top)? {
+    async fn keep_lfs_objects(&self, quarantine: &Quarantine, top: &Piece) -> Result<()> {
+        if let objects @ 1.. = quarantine.import_lfs(&self.site.ground.repo, top).await? {
             let message = format!(
                 "the patch carries only the pointers of {}, whose content is in this repository's LFS store",
                 count(objects, "LFS file")

@@ -55,6 +55,7 @@ impl FollowUp {
             fork: record.report.base.map(Oid::from),
             branch: record.target.clone(),
             copied: record.copied(),
+            named: record.lineage.named.iter().map(|path| path.to_path()).collect(),
             ..Base::default()
         };
         if let Some(commit) = commit {
@@ -173,8 +174,12 @@ impl FollowUp {
 
     /// The result gets a new branch, because the old one holds the only copy of the work as it was.
     pub async fn carry_onto(&mut self, repo: &Repo, revision: &str, reporter: &Reporter) -> Result<()> {
-        let onto =
-            Base { is_head: false, copied: self.base.copied.clone(), ..repo.base(Some(revision)).await? };
+        let onto = Base {
+            is_head: false,
+            copied: self.base.copied.clone(),
+            named: self.base.named.clone(),
+            ..repo.base(Some(revision)).await?
+        };
         let earlier = std::mem::replace(&mut self.base, onto);
         self.base.branch = self.base.branch.take().or(earlier.branch);
         self.inheritance.branch = None;

@@ -41,6 +41,9 @@ pub async fn copy(
         reporter.info(format!("copying in, never to come back: {}", path_names(&copied)));
     }
     base.copied = copied;
+    base.named.extend_from_slice(wanted);
+    base.named.sort();
+    base.named.dedup();
     Ok(())
 }
 

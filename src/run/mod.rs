@@ -27,6 +27,7 @@ mod slots;
 mod store;
 pub mod tidy;
 mod transcript;
+mod unpushed;
 mod wording;
 
 use std::cell::{Cell, RefCell};

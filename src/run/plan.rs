@@ -127,8 +127,9 @@ impl Plan {
     pub(super) fn record(&self, run: &str, author: Identity) -> Record {
         let Ground { repo, base, settings, .. } = &self.ground;
         let (request, lineage) = (self.job.request(), self.inheritance.lineage.clone());
-        let copied = base.copied.iter().map(|path| StoredPath::new(path)).collect();
-        let lineage = Lineage { copied, keep: settings.keep.clone(), ..lineage };
+        let [copied, named] =
+            [&base.copied, &base.named].map(|paths| paths.iter().map(|path| StoredPath::new(path)).collect());
+        let lineage = Lineage { copied, named, keep: settings.keep.clone(), ..lineage };
         let attempt = |index: usize| {
             let suffix = Self::suffix(self.attempts, index);
             let branch = match &self.delivery {

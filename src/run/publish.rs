@@ -8,11 +8,11 @@ use git2::Oid;
 use super::destination::Destination;
 use super::lookup::Found;
 use super::record::{Attempt, Id, Published, Record, Status};
-use super::{prompts, proposal};
+use super::{prompts, proposal, unpushed};
 use crate::error::Problem;
 use crate::forge::{Proposal, markdown};
 use crate::repo::{Change, FlagKind, Remote, Repo, holds_secret};
-use crate::text::{count, decode, headline, names, shell_word};
+use crate::text::{count, decode, headline, names};
 
 /// What a push needs the user's yes for.
 #[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -66,7 +66,7 @@ impl<'a> Publication<'a> {
             Some(branch) => repo.tip(branch).await?.unwrap_or(result.commit),
             None => result.commit,
         };
-        refuse_unpushed_submodules(repo, attempt).await?;
+        unpushed::refuse(repo, record, attempt).await?;
         let destination =
             Destination::find(repo, remote, found, Change { commit, ..result }, chosen_target).await?;
         let mut pushed = found.clone();
@@ -157,27 +157,6 @@ impl<'a> Publication<'a> {
         }
         Ok(signed)
     }
-}
-
-/// Nobody else could check out a commit that points to what only the user has.
-async fn refuse_unpushed_submodules(repo: &Repo, attempt: &Attempt) -> Result<()> {
-    let mut commands = Vec::new();
-    for made in &attempt.submodules {
-        let (path, top) = (made.path.to_path(), repo.made_in.as_ref().or(repo.checkout.as_ref()));
-        if !repo.is_pushed_from(&made.repository.to_path(), made.commit.0).await? {
-            let folder = top.map_or(made.repository.to_path(), |top| top.join(path));
-            commands.push(format!(
-                "git -C {} push origin {}",
-                shell_word(&folder.to_string_lossy()),
-                shell_word(&made.branch)
-            ));
-        }
-    }
-    let hint = format!("push those first:\n{}\nyolo pr {}", commands.join("\n"), attempt.id);
-    let message =
-        "nothing was pushed, because a pull request cannot carry the result's commits in submodules";
-    anyhow::ensure!(commands.is_empty(), Problem::refusal(message, hint));
-    Ok(())
 }
 
 fn concerns_about(record: &Record, attempt: &Attempt, pushed: Oid) -> Vec<(Consent, String)> {

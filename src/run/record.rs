@@ -71,6 +71,9 @@ pub struct Lineage {
     /// What `--copy` brought in, from the top of the checkout.
     #[serde(default)]
     pub copied: Vec<StoredPath>,
+    /// The paths that the user gave for that.
+    #[serde(default)]
+    pub named: Vec<StoredPath>,
     /// The patterns of `--keep`.
     #[serde(default)]
     pub keep: Vec<String>,

@@ -147,10 +147,19 @@ impl Saver<'_> {
         let base = ground.base.commit.map(|id| id.to_string());
         let sent = guest.collect(Collect { base, keep, without: self.without.into() }, &pack, disk).await?;
         let (stage, left_out) = (self.site.folder.stage(), sent.left_out.clone());
+        let of_setup = sent.of_setup.clone();
         let parcel = Parcel { pack: pack.clone(), sent, disk, earlier: self.bay().objects() };
         let (quarantine, work) =
             Quarantine::admit(&ground.repo, &stage, git_dir, &ground.base, parcel).await?;
         fs::remove_file(pack)?;
+        if !of_setup.is_empty() {
+            let message =
+                format!("changes to files that setup made stay out of the result: {}", names(&of_setup));
+            self.reporter.notice(
+                message,
+                Some("to get one back, have the agent or command run: git add -f FILE".into()),
+            );
+        }
         Ok(Collected { quarantine, work, left_out })
     }
 

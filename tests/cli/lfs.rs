@@ -14,23 +14,23 @@ fn cloned() -> Sandbox {
 #[test]
 fn the_guest_and_the_check_see_content_and_every_commit_has_pointers() {
     let sandbox = cloned();
-    let config = sandbox.sh("cat .git/config");
+    let config = sandbox
+        .sh("git config --remove-section lfs; echo '* text=auto' > .git/info/attributes; cat .git/config");
     let script = "touch here.bin; { git status --porcelain; echo edit > there.bin; git checkout -q there.bin; cat here.bin there.bin; head -c 7 lost.bin; } > /tmp/facts
-        mv /tmp/facts .; echo first > new.bin; git add -A; git commit -qm First; echo second > new.bin; cp here.bin twin.bin
+        mv /tmp/facts .; printf 'first\\r\\n' > new.bin; git add -A; git commit -qm First; echo second > new.bin; cp here.bin twin.bin
         git lfs install > /dev/null; echo real > real.bin; git add real.bin";
     let check = "test \"$(cat new.bin twin.bin real.bin | xargs)\" = 'second here real'";
     let result = sandbox.run(&["--branch", "result", "--check", check], script).finish().expect(0);
     let result = result.says("only pointers in the VM: lost.bin").says("git lfs fetch");
-    assert!(!result.stderr.contains("filters do not run") && !result.stderr.contains("uncommitted"));
+    assert_eq!(sandbox.sh("cat .git/config"), config);
+    assert_eq!(sandbox.sh("git show result^:new.bin | tail -1"), "size 7");
+    assert!(!result.stderr.contains("filters do not run"));
     assert_eq!(
         sandbox.sh("git show result:facts | xargs; git diff --name-only main result | xargs"),
         "here there version\nfacts new.bin real.bin twin.bin"
     );
-    let contents = "for file in result^:new.bin result:new.bin result:real.bin; do git show $file | grep -c ^oid; git cat-file --filters $file; done | xargs";
-    assert_eq!(
-        (sandbox.sh(contents), sandbox.sh("cat .git/config")),
-        ("1 first 1 second 1 real".into(), config)
-    );
+    let contents = "for file in result^:new.bin result:new.bin result:real.bin; do git show $file | grep -c ^oid; git cat-file --filters $file; done | tr -d '\\r' | xargs";
+    assert_eq!(sandbox.sh(contents), "1 first 1 second 1 real");
     sandbox.yolo(&["apply"]).finish().expect(0);
     assert_eq!(sandbox.sh("cat new.bin; git status --porcelain"), "second");
     sandbox.assert_tidy();
@@ -45,4 +45,16 @@ fn a_patch_carries_pointers_and_uncommitted_content_is_stored() {
     sandbox.sh("git gc -q --prune=now");
     sandbox.yolo(&["apply"]).finish().expect(0);
     assert_eq!(sandbox.sh("cat here.bin"), "mine\ntheirs");
+}
+
+#[test]
+fn the_content_of_a_stash_is_stored_even_after_a_restart_and_by_global_attributes() {
+    let sandbox = Sandbox::new();
+    sandbox.sh("git lfs install --skip-repo; mkdir ~/.config/git; echo '*.bin filter=lfs' > ~/.config/git/attributes");
+    let script = "echo new > a.bin; git add a.bin; git stash -q; sync; echo ready; sleep 9999";
+    sandbox.run(&[], script).start().wait_for("ready").signal(rustix::process::Signal::KILL).finish();
+    assert!(crate::support::eventually(|| sandbox.processes().is_empty()));
+    sandbox.sh("rm ~/.local/state/yolo/work/*/boot");
+    let aside = &sandbox.yolo(&["recover", "--json"]).finish().expect(0).attempt()["asides"][0];
+    assert_eq!(sandbox.sh(&format!("grep -c '^+oid' {aside}; git apply {aside}; cat a.bin")), "1\nnew");
 }

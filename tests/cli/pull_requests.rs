@@ -296,6 +296,7 @@ fn a_push_is_signed_brings_its_lfs_objects_and_waits_for_submodules_and_a_yes_to
         "git lfs install --skip-repo; git lfs track '*.bin'; git init -q ../lib; git -C ../lib commit -q --allow-empty -m Lib
         git -c protocol.file.allow=always submodule -q add \"$PWD/../lib\" lib
         git add -A; git commit -qm More; git push -q --no-verify {} main; echo mine > notes
+        echo ghp_$(echo made-up | sha256sum | base64 | head -c 36) > lib/token
         ssh-keygen -qt ed25519 -N '' -f ~/key; echo user@example.test $(cat ~/key.pub) > ~/signers
         git config gpg.format ssh; git config commit.gpgsign true; git config user.signingkey ~/key; git config gpg.ssh.allowedSignersFile ~/signers",
         project.reviewers_url
@@ -304,8 +305,14 @@ fn a_push_is_signed_brings_its_lfs_objects_and_waits_for_submodules_and_a_yes_to
     let result =
         project.yolo(&["run", "--pr", "--dirty", "--branch", "result", "--", "sh", "-ec", script]).finish();
     result.expect(1).says("cannot carry the result's commits in submodules").says("lib push origin result");
+    let refusal = project.yolo(&["pr"]).finish().expect(1);
+    refusal.says("in lib holds your uncommitted work in token").says("in lib holds a likely secret: token");
     sandbox.sh("git -C lib push -q origin result");
-    project.yolo(&["pr", "--accept", "commits"]).finish().expect(1).says("your uncommitted work in notes");
+    project
+        .yolo(&["pr", "--accept", "commits"])
+        .finish()
+        .expect(1)
+        .says("your uncommitted work in lib/token, notes");
     assert_eq!(project.remote_branches(), "main");
     project.yolo(&["pr", "--accept", "dirty"]).finish().expect(0);
     let pushed = sandbox.sh("git rev-parse result");

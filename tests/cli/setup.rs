@@ -20,6 +20,7 @@ END"#);
         make >> /tmp/seen; echo edited | tee deps/one a.out > deps/mine; git add -f deps/two; mv /tmp/seen .";
     let first = sandbox.run(&[], script).finish().expect(0).says(SETTING_UP);
     let first = first.says("setup changed tracked files, and those changes are left out: hello.txt\n");
+    let first = first.says("files that setup made stay out of the result: a.out, deps/one\n");
     assert_eq!(
         sandbox.sh(&format!("git diff --name-only main {0}; git show {0}:seen", first.branch())),
         "deps/mine\ndeps/two\nseen\nhello 1 0 home system ?? a.out ?? b.out 1\nmake: Nothing to be done for 'all'."

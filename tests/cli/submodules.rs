@@ -114,13 +114,22 @@ fn dirty_submodules_go_in_and_their_work_is_recovered_after_a_restart() {
 }
 
 #[test]
-fn a_run_that_starts_in_a_submodule_stays_in_it() {
+fn a_run_that_starts_in_a_submodule_stays_in_it_and_can_set_a_link_by_id() {
     let sandbox = nested();
-    let mut run =
-        sandbox.run(&["--branch", "result"], "ls -A . deep/inner | xargs > /tmp/seen; mv /tmp/seen .");
-    run.current_dir(sandbox.repo.join("lib")).finish().expect(0);
+    let id = "1".repeat(40);
+    let script = format!(
+        "ls -A . deep/inner | xargs > /tmp/seen; git update-index --cacheinfo 160000,{id},deep/inner; git commit -qm Bump; mv /tmp/seen ."
+    );
+    let mut run = sandbox.run(&["--branch", "result", "--check", "test -f deep/inner/file"], &script);
+    run.current_dir(sandbox.repo.join("lib"))
+        .finish()
+        .expect(0)
+        .says(&format!("deep/inner now points to {id}"));
     assert_eq!(
-        sandbox.sh("git branch --list result; git -C lib/deep/inner branch --list result; git -C lib show result:seen"),
-        ".: .git .gitmodules deep file test.sh deep/inner: .git file"
+        sandbox.sh(
+            "git branch --list result; cd lib; git -C deep/inner branch --list result; git show result:seen
+            git rev-parse result:deep/inner result^:deep/inner | uniq"
+        ),
+        format!(".: .git .gitmodules deep file test.sh deep/inner: .git file\n{id}")
     );
 }

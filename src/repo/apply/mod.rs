@@ -32,9 +32,7 @@ pub enum Applied {
 
 impl Repo {
     pub async fn apply(&self, change: Change, commit: bool) -> Result<Applied> {
-        let bare =
-            || Problem::usage("there are no working files here", "run this in a checkout of the repository");
-        let checkout = self.checkout.as_deref().ok_or_else(bare)?;
+        let checkout = self.working_files()?;
         let head = self.resolve("HEAD").await?;
         let replayed = self.replay(change, head, commit && self.signs_commits()).await?;
         let Some(tip) = replayed.tip.filter(|&tip| Some(tip) != head) else { return Ok(Applied::Already) };

@@ -1,5 +1,6 @@
 //! Git LFS: pointers, the stores of their objects, and the user's git-lfs for talking to a server.
 
+mod attributes;
 mod pointer;
 
 use std::collections::BTreeSet;
@@ -12,13 +13,16 @@ use anyhow::{Context, Result};
 use git2::Oid;
 use sha2::{Digest, Sha256};
 
+pub use self::attributes::{filters_named, names_lfs, unconverted};
 pub use self::pointer::{MAX_POINTER_BYTES, Pointer};
-use super::Repo;
 use super::git::fields;
+use super::{Repo, blobs};
 use crate::process::Run;
 use crate::text::hex;
 
 pub const FILTER: &[u8] = b"lfs";
+const LAYOUT_SETTINGS: [&str; 6] =
+    ["include", "extensions.", "core.bare", "core.worktree", "core.repositoryformat", "lfs.storage"];
 
 /// A folder of objects, laid out as git-lfs does.
 pub struct Store(PathBuf);
@@ -120,19 +124,31 @@ impl Repo {
     }
 
     /// Gets what it can of the objects that `commit` needs. Git's words would show a token in the URL.
-    pub(super) async fn fetch_lfs(&self, commit: Oid) {
+    pub(super) async fn fetch_lfs(&self, commit: Oid) -> Result<()> {
+        // git-lfs writes to the config of the repository that it runs in, so it runs in a throwaway one.
+        let (borrower, store) = (self.borrower([].into_iter())?, self.lfs_store());
+        fs::write(borrower.path().join("HEAD"), format!("{commit}\n"))?;
+        fs::create_dir_all(&store.0)?;
+        std::os::unix::fs::symlink(&store.0, borrower.path().join("lfs"))?;
+        let mut fetch = self.checkout.as_deref().map_or_else(|| self.git(), |top| self.git_in(top));
+        fetch.env("GIT_DIR", borrower.path()).env_remove("GIT_COMMON_DIR").env("GIT_TERMINAL_PROMPT", "0");
+        // It cannot follow a relative alternate.
+        fetch.env("GIT_OBJECT_DIRECTORY", &self.objects);
+        // The settings go as git has read them here, because an `includeIf` would not match there.
+        fetch.env("GIT_CONFIG_NOSYSTEM", "1").env("GIT_CONFIG_GLOBAL", "/dev/null");
+        let is_about_layout = |key: &str| LAYOUT_SETTINGS.iter().any(|start| key.starts_with(start));
+        let settings = self.config.iter().filter(|(key, _)| !is_about_layout(key));
+        let settings = settings.map(|(key, value)| (key.as_str(), value.as_str()));
+        for (index, (key, value)) in settings.chain([("lfs.fetchrecentalways", "false")]).enumerate() {
+            fetch.env(format!("GIT_CONFIG_KEY_{index}"), key).env(format!("GIT_CONFIG_VALUE_{index}"), value);
+            fetch.env("GIT_CONFIG_COUNT", (index + 1).to_string());
+        }
         let remotes =
             self.config.iter().filter_map(|(key, _)| key.strip_prefix("remote.")?.strip_suffix(".url"));
         let usual = self.setting("remote.lfsdefault").or(remotes.min_by_key(|name| *name != "origin"));
-        let mut fetch = self.checkout.as_deref().map_or_else(|| self.git(), |top| self.git_in(top));
-        fetch.env("GIT_TERMINAL_PROMPT", "0").args([
-            "-c",
-            "lfs.fetchrecentalways=false",
-            "lfs",
-            "fetch",
-            "--",
-        ]);
-        let _ = fetch.args([usual.unwrap_or("origin"), &commit.to_string()]).bytes().await;
+        let _ =
+            fetch.args(["lfs", "fetch", "--", usual.unwrap_or("origin"), &commit.to_string()]).bytes().await;
+        Ok(())
     }
 
     /// The pointers in the second of two trees that the first lacks.
@@ -161,21 +177,9 @@ impl Repo {
 
     /// `ids` has one a line.
     async fn pointers_among(&self, ids: &[u8]) -> Result<BTreeSet<Pointer>> {
-        let sizes = self.git().args(["cat-file", "--batch-check"]).feed(ids).await?;
-        let sizes = String::from_utf8(sizes)?;
-        let small = sizes.lines().filter_map(|line| line.split_once(" blob "));
-        let small = small.filter(|(_, size)| size.parse().is_ok_and(|size: usize| size < MAX_POINTER_BYTES));
-        let small = small.map(|(id, _)| format!("{id}\n")).collect::<String>();
-        let output = self.git().args(["cat-file", "--batch=%(objectsize)"]).feed(small.as_bytes()).await?;
-        let (mut rest, mut pointers) = (&output[..], BTreeSet::new());
-        while let Some(end) = memchr::memchr(b'\n', rest) {
-            let size = str::from_utf8(&rest[..end])?.parse::<usize>()?;
-            let (content, next) =
-                rest[end + 1..].split_at_checked(size + 1).context("git cut a file short")?;
-            pointers.extend(Pointer::parse(&content[..size]));
-            rest = next;
-        }
-        Ok(pointers)
+        let ids = str::from_utf8(ids)?.lines().collect::<Vec<_>>();
+        let contents = blobs::small(|| self.git(), &ids, MAX_POINTER_BYTES).await?;
+        Ok(contents.iter().flatten().filter_map(|content| Pointer::parse(content)).collect())
     }
 }
 

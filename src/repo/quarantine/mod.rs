@@ -3,6 +3,7 @@
 
 mod pointers;
 mod rewrite;
+mod twins;
 mod work;
 
 use std::fs::{self, File};

@@ -13,7 +13,7 @@ use yolo_protocol::checkout::Checkout;
 use super::Quarantine;
 use super::rewrite::Rules;
 use crate::repo::git::STREAMING;
-use crate::repo::lfs::{self, MAX_POINTER_BYTES, Pointer};
+use crate::repo::lfs::{self, MAX_POINTER_BYTES, Pointer, names_lfs};
 use crate::repo::trees::{Difference, Edit, Entry, as_path};
 
 const ATTRIBUTES: &str = ".gitattributes";
@@ -40,15 +40,13 @@ impl<'a> Pointers<'a> {
 
     /// Whether any attributes that the base did not already use name LFS.
     pub fn may_apply(&self, changed: &[Difference]) -> Result<bool> {
-        let names_lfs = |rules: &[u8]| memchr::memmem::find(rules, b"filter=lfs").is_some();
         for rules in changed.iter().filter(|changed| as_path(&changed.path).ends_with(ATTRIBUTES)) {
             let Some(Entry { id, .. }) = rules.new.filter(Entry::is_file) else { continue };
             if self.small(id, MAX_ATTRIBUTES_BYTES)?.is_some_and(|rules| names_lfs(&rules)) {
                 return Ok(true);
             }
         }
-        let outside =
-            [self.git_dir.join("info/attributes"), self.rules.history.path().join("info/global-attributes")];
+        let outside = [self.git_dir.join("info/attributes"), self.global_attributes()];
         Ok(outside.iter().flat_map(fs::read).any(|rules| names_lfs(&rules)))
     }
 
@@ -98,6 +96,10 @@ impl<'a> Pointers<'a> {
         Ok(())
     }
 
+    fn global_attributes(&self) -> PathBuf {
+        self.rules.history.path().join("info/global-attributes")
+    }
+
     fn index(&self) -> PathBuf {
         self.quarantine.git_dir.join("attributes-index")
     }
@@ -110,6 +112,9 @@ impl<'a> Pointers<'a> {
         git.env("GIT_DIR", &self.git_dir)
             .env("GIT_OBJECT_DIRECTORY", "objects")
             .env("GIT_INDEX_FILE", self.index());
+        // The config of a stage that was mended names the place where it was built.
+        git.arg("--config-env=core.attributesFile=YOLO_ATTRIBUTES")
+            .env("YOLO_ATTRIBUTES", self.global_attributes());
         let output = git.args(arguments).stdin(file).output()?;
         ensure!(output.status.success(), "git could not read the attributes");
         Ok(output.stdout)

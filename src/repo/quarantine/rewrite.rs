@@ -9,19 +9,16 @@ use git2::{ObjectType, Oid, Repository};
 use yolo_protocol::checkout::Checkout;
 
 use super::pointers::Pointers;
+use super::twins::Twins;
 use super::{Parcel, Quarantine, Work};
 use crate::repo::lfs::{Pointer, Store};
 use crate::repo::limits::{self, Tally};
 use crate::repo::trees::{self, Difference, Entry, GITLINK, as_path};
 use crate::repo::{Base, Repo, Stage, parse_id};
 
-/// A larger copied file is not looked for under other names.
-const MAX_TWIN_BYTES: u64 = 16 << 20;
-
 pub struct Rules {
     copied: Vec<PathBuf>,
-    /// The contents of the copied files, but for those that the history has anyway.
-    twins: HashSet<Oid>,
+    twins: Twins,
     pub history: Repository,
     /// Whether the user's git would hand new LFS files to git-lfs.
     pub has_lfs: bool,
@@ -38,16 +35,8 @@ impl Rules {
         base: &Base,
         Parcel { sent, earlier, .. }: &Parcel,
     ) -> Result<Self> {
-        let (history, mut twins) = (Repository::open_bare(stage.history())?, HashSet::new());
-        for file in base.copied.iter().map(|path| stage.copied().join(path)) {
-            if file
-                .symlink_metadata()
-                .is_ok_and(|found| found.is_file() && (1..=MAX_TWIN_BYTES).contains(&found.len()))
-            {
-                twins.insert(Oid::hash_file_ext(ObjectType::Blob, file, history.object_format())?);
-            }
-        }
-        twins.retain(|&id| history.find_blob(id).is_err());
+        let history = Repository::open_bare(stage.history())?;
+        let twins = Twins::of(base.copied.iter().map(|path| stage.copied().join(path)), &history)?;
         let sent =
             sent.lfs.iter().map(|(hash, blob)| Ok((hash.clone(), parse_id(blob)?))).collect::<Result<_>>()?;
         let stores = [stage.lfs_store(), Store::within(earlier)];
@@ -115,7 +104,7 @@ impl<'a> Rewriter<'a> {
         for Difference { path, old, new } in changed {
             let Some(new) = new else { continue };
             if as_path(&path).ancestors().any(|path| self.copied.contains(path))
-                || self.rules.twins.contains(&new.id)
+                || self.rules.twins.has(as_path(&path), new.id)
             {
                 self.withheld.insert(path.clone());
                 edits.push((path, old));
@@ -138,6 +127,7 @@ impl<'a> Rewriter<'a> {
         }
         let fallback = match works.find(|(now, work)| *now == path || work.checkout.path == path) {
             Some((_, work)) if is_workspace && work.sent == commit => None,
+            Some((_, work)) if work.pin.is_some_and(|pin| pin.holds && pin.commit == commit) => None,
             Some((_, work)) => work.parent,
             None => {
                 let known = self.checkout.submodules.iter().find(|inner| inner.path == path);

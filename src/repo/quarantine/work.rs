@@ -27,12 +27,21 @@ pub struct Work {
     pub(super) parent: Option<Oid>,
     /// What each of those commits became.
     pub(super) rewritten: HashMap<Oid, Oid>,
+    pub(super) pin: Option<Pin>,
     pub(super) pointers: BTreeSet<Pointer>,
     pub(super) asides: Vec<Aside>,
     /// The paths that were taken out, because they were copied in.
     pub(super) withheld: BTreeSet<Vec<u8>>,
     /// Each with the path where the workspace has it.
     pub(super) submodules: Vec<(Vec<u8>, Work)>,
+}
+
+/// A commit that the guest had its parent point a submodule to by id, without checking it out.
+#[derive(Clone, Copy)]
+pub struct Pin {
+    pub commit: Oid,
+    /// It does not where the submodule has work of its own, which the result points to instead.
+    pub holds: bool,
 }
 
 /// A stash or another branch of the guest's, where it holds something that the workspace does not.
@@ -67,6 +76,20 @@ pub struct Pieces {
 impl Work {
     pub fn asides(&self) -> Vec<Aside> {
         self.submodules.iter().flat_map(|(_, inner)| inner.asides()).chain(self.asides.clone()).collect()
+    }
+
+    /// Each with its submodule's path.
+    pub fn pins(&self) -> Vec<(Vec<u8>, Pin)> {
+        let inner = self.submodules.iter().flat_map(|(folder, inner)| {
+            let deeper = inner.pins().into_iter().map(|(path, pin)| (trees::join(folder, &path), pin));
+            deeper.chain(inner.pin.map(|pin| (folder.clone(), pin)))
+        });
+        inner.collect()
+    }
+
+    fn is_untouched(&self, quarantine: &Quarantine) -> Result<bool> {
+        let whole = quarantine.commit(self, "Draft\n", &Identity::anonymous())?;
+        Ok(Some(whole.top.commit) == self.start)
     }
 
     pub fn withheld(&self) -> Vec<Vec<u8>> {
@@ -130,7 +153,12 @@ impl<'a> Examiner<'a> {
             let changed = trees::differences(objects, Some(start_tree), Some(commit.tree_id()))?;
             for inner in &checkout.submodules {
                 let start = inner.start.as_deref().map(parse_id).transpose()?;
-                let Some(work) = self.repository(inner, start, &folder.join(inner.path()))? else { continue };
+                let Some(mut work) = self.repository(inner, start, &folder.join(inner.path()))? else {
+                    continue;
+                };
+                if let Some(pin) = work.pin {
+                    work.pin = Some(Pin { holds: work.is_untouched(self.quarantine)?, ..pin });
+                }
                 let link =
                     changed.iter().find(|changed| changed.new.and_then(Entry::gitlink) == Some(work.sent));
                 submodules.push((link.context("a submodule's commit is linked nowhere")?.path.clone(), work));
@@ -147,6 +175,12 @@ impl<'a> Examiner<'a> {
         let empty = self.quarantine.tree_or_empty(None)?;
         asides.retain(|aside| aside.tree != start_tree || aside.untracked.is_some_and(|tree| tree != empty));
         let (pointers, withheld) = rewriter.finish();
+        // One in the pack has passed no check.
+        let is_outside =
+            |id: &Oid| objects.find_commit(*id).is_err() || self.rules.history.find_commit(*id).is_ok();
+        let pin =
+            sent.pin.as_deref().map(parse_id).transpose()?.filter(|id| Some(*id) != parent && is_outside(id));
+        let pin = pin.map(|commit| Pin { commit, holds: true });
         let parent = parent.map(|parent| *rewritten.get(&parent).unwrap_or(&parent));
         let (checkout, sent) = (Checkout { submodules: Vec::new(), ..checkout.clone() }, commit.id());
         Ok(Some(Work {
@@ -156,6 +190,7 @@ impl<'a> Examiner<'a> {
             tree,
             parent,
             rewritten,
+            pin,
             pointers,
             asides,
             withheld,
@@ -192,7 +227,8 @@ impl Quarantine {
         let (mut links, mut submodules) = (Vec::new(), Vec::new());
         for (path, inner) in &work.submodules {
             let Pieces { top, submodules: deeper } = self.commit(inner, message, author)?;
-            links.push((path.clone(), Some(Entry { mode: GITLINK, id: top.commit })));
+            let id = inner.pin.filter(|pin| pin.holds).map_or(top.commit, |pin| pin.commit);
+            links.push((path.clone(), Some(Entry { mode: GITLINK, id })));
             for mut piece in deeper.into_iter().chain([top]) {
                 piece.path = as_path(path).iter().chain(&piece.path).collect();
                 piece.route.insert(0, inner.checkout.clone());

@@ -113,8 +113,9 @@ impl Stage {
     pub async fn fill(&self, repo: &Repo, base: &Base) -> Result<Gaps> {
         let (top, paths, target) =
             (repo.checkout.clone().or(repo.made_in.clone()), base.copied.clone(), self.copied());
+        let named = base.named.clone();
         let copy = tokio::task::spawn_blocking(move || {
-            top.iter().try_for_each(|top| copied::copy_all(top, &paths, &target))
+            top.iter().try_for_each(|top| copied::copy_all(top, &paths, &named, &target))
         });
         // The copy is waited for in any case, because its folder is removed after a failure.
         let (gaps, copy) = tokio::join!(self.fill_from_git(repo, base, None), copy);

@@ -148,17 +148,19 @@ impl Source<'_> {
         entries: &mut [IndexEntry],
         gaps: &mut Gaps,
     ) -> Result<bool> {
-        let mut filters = BTreeSet::new();
-        for entry in
-            entries.iter().filter(|entry| is_file(entry) && as_path(&entry.path).ends_with(".gitattributes"))
-        {
-            filters.extend(filters_named(objects.find_blob(entry.id)?.content()));
+        // Each with the folder that it is for, weakest first.
+        let mut rules =
+            vec![(PathBuf::new(), fs::read(self.stage.history().join("info/global-attributes"))?)];
+        for entry in entries.iter().filter(|entry| is_file(entry)) {
+            if let (true, Some(folder)) =
+                (as_path(&entry.path).ends_with(".gitattributes"), as_path(&entry.path).parent())
+            {
+                rules.push((folder.into(), objects.find_blob(entry.id)?.content().into()));
+            }
         }
-        let outside =
-            [self.private().join("info/attributes"), self.stage.history().join("info/global-attributes")];
-        if filters.is_empty()
-            && outside.iter().flat_map(fs::read).all(|rules| filters_named(&rules).is_empty())
-        {
+        rules.sort_by_key(|(folder, _)| folder.iter().count());
+        rules.push((PathBuf::new(), fs::read(self.private().join("info/attributes"))?));
+        if rules.iter().all(|(_, rules)| lfs::filters_named(rules).is_empty()) {
             return Ok(false);
         }
         let paths =
@@ -167,6 +169,9 @@ impl Source<'_> {
         ask.env("GIT_INDEX_FILE", index).args(["check-attr", "-z", "--stdin", "--cached", "filter"]);
         let answer = ask.feed(&paths.copied().collect::<Vec<_>>()).await?;
         let filtered = lfs::filtered(&answer);
+        // The user's global rules are for every repository, so they count only where they match.
+        let mut filters =
+            rules[1..].iter().flat_map(|(_, rules)| lfs::filters_named(rules)).collect::<BTreeSet<_>>();
         filters.extend(filtered.iter().map(|(_, filter)| filter.to_vec()));
         let uses_lfs = filters.remove(lfs::FILTER);
         gaps.filters.extend(filters);
@@ -175,7 +180,8 @@ impl Source<'_> {
             let paths = paths.collect::<BTreeSet<_>>();
             let files = entries.iter_mut().filter(|entry| paths.contains(&entry.path[..])).collect();
             self.fill_lfs_files(objects, files, gaps).await?;
-            seed::add_lfs_filter(&self.stage.seed(), &self.seed())?;
+            let unconverted = rules.iter().flat_map(|(folder, rules)| lfs::unconverted(folder, rules));
+            seed::add_lfs_filter(&self.stage.seed(), &self.seed(), &unconverted.collect::<Vec<_>>())?;
         }
         Ok(uses_lfs)
     }
@@ -193,7 +199,7 @@ impl Source<'_> {
                 .extend(Pointer::parse(objects.find_blob(file.id)?.content()).map(|pointer| (file, pointer)));
         }
         if pointers.iter().any(|(_, pointer)| theirs.find(pointer).is_none()) {
-            self.repo.fetch_lfs(self.commit).await;
+            self.repo.fetch_lfs(self.commit).await?;
         }
         for (file, pointer) in pointers {
             let Some(content) = ours.take(&theirs, &pointer)?.then(|| ours.find(&pointer)).flatten() else {
@@ -223,12 +229,6 @@ impl Source<'_> {
 
 fn is_file(entry: &IndexEntry) -> bool {
     entry.mode & 0o170000 == 0o100000
-}
-
-fn filters_named(rules: &[u8]) -> Vec<Vec<u8>> {
-    let rules = rules.split(|&byte| byte == b'\n').filter(|line| !line.starts_with(b"#"));
-    let attributes = rules.flat_map(|line| line.split(u8::is_ascii_whitespace));
-    attributes.filter_map(|attribute| attribute.strip_prefix(b"filter=")).map(Vec::from).collect()
 }
 
 /// Diffing the whole tree makes git fetch, in one request, every file that the clone lacks.

@@ -135,6 +135,14 @@ impl<'a> Suite<'a> {
 
     /// Whether a new file has a say in how the existing tests run.
     fn takes_over(&self, path: &[u8], text: Option<&str>) -> Result<bool> {
+        // What is installed there runs the check, unless the project keeps that folder in git.
+        let folders = memchr::memchr_iter(b'/', path).map(|slash| &path[..slash]);
+        if let Some(tools) =
+            folders.chain([path]).find(|folder| matches!(split(folder).1, b".venv" | b"node_modules"))
+            && self.objects.find(self.base, tools)?.is_none()
+        {
+            return Ok(true);
+        }
         let (folder, name) = split(path);
         let is_cargo_config = split(folder).1 == b".cargo";
         let folder = if is_cargo_config || name == b"nextest.toml" { split(folder).0 } else { folder };

@@ -162,3 +162,11 @@ fn tests_can_be_added_anywhere_but_none_removed() {
         assert_eq!(sample.edit_one("tests/a.rs", &file(&old), &file(&new)).changed_tests, ["tests/a.rs"]);
     }
 }
+
+#[test]
+fn a_file_among_the_installed_tools_counts_unless_the_base_tracks_them() {
+    let (sample, base) = (Sample::new(), [("a.js", "a"), ("old/node_modules/a.js", "a")]);
+    let counts = |path| !sample.edit(&base, &[(path, "b")], None).changed_tests.is_empty();
+    assert!([".venv/bin/pytest", "web/node_modules/.bin/jest", "node_modules"].into_iter().all(counts));
+    assert!(!["old/node_modules/b.js", "my_node_modules/a.js"].into_iter().any(counts));
+}
