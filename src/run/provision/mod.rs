@@ -198,7 +198,7 @@ impl<'a> Provisioner<'a> {
     async fn tools(&self, script: &Script, stack: &Stack, reporter: &Reporter) -> Result<Layer> {
         let key = Key::of([&self.foundation(stack)?[..], script.text.as_bytes()]);
         let build = async |disk: &Path| {
-            self.require_network("the tools")?;
+            self.require_network("the tools' installation")?;
             reporter.info("installing the tools in a VM of their own, once");
             let (builder, boundary) = (self.builder(reporter), Boundary::for_tools(self.site).await?);
             builder
@@ -232,7 +232,7 @@ impl<'a> Provisioner<'a> {
         }
         let build = async |disk: &Path| {
             if script.is_derived {
-                self.require_network("the project's dependencies")?;
+                self.require_network("the setup")?;
             }
             let occasion = if matches!(subject, Subject::Fork) { "once" } else { "for this result alone" };
             reporter
@@ -276,8 +276,8 @@ impl<'a> Provisioner<'a> {
     fn require_network(&self, what: &str) -> Result<()> {
         if self.settings().net == Mode::Off {
             let problem = Problem::usage(
-                format!("{what} are not cached, and the network is off"),
-                "to cache them, run once: yolo run --net allowlist -- true",
+                format!("{what} is not cached, and the network is off"),
+                "to cache it, run once: yolo run --net allowlist -- true",
             );
             bail!(ScriptFailed { problem, log: None });
         }

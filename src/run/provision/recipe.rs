@@ -30,10 +30,11 @@ impl Recipe {
         let setup = environment.setup.clone().or_else(|| project.setup.clone().map(Script::derived));
         let setup = setup.filter(|script| !script.text.trim().is_empty());
 
+        let command = setup.as_ref().map(|setup| (&setup.text, &setup.folder));
         // The variables count because setup may have written them into its files.
         let words = format!(
             "{:?}",
-            (&tools, &setup, &project.path, &project.env, &environment.container_env, &settings.env)
+            (&tools, command, &project.path, &project.env, &environment.container_env, &settings.env)
         );
         let inputs = listing.entries().filter(|(path, entry)| match &environment.setup_inputs {
             Some(patterns) => patterns.matches(path),
