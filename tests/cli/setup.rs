@@ -2,6 +2,7 @@
 
 use rustix::process::Signal;
 
+use crate::follow_ups::model;
 use crate::support::{Sandbox, Start};
 
 const SETTING_UP: &str = "setting up in a VM of its own";
@@ -102,4 +103,26 @@ fn a_service_starts_first_and_a_clock_that_slept_catches_up() {
     sandbox.sh("echo \"start = 'echo no database; exit 3'\" > yolo.toml");
     let run = sandbox.run(&[], "touch ran").finish().expect(1).says("no database");
     assert_eq!(run.says("`start` exited with status 3, so the command did not run").stdout, "");
+}
+
+#[test]
+fn a_follow_up_keeps_the_setup_whose_files_in_a_submodule_stay_out_too() {
+    let (sandbox, model) = (Sandbox::new(), model("true", &[]));
+    sandbox.sh(&format!(
+        "git clone -q . ../lib; git -c protocol.file.allow=always submodule -q add ../lib; git commit -qm Lib
+        printf '[agents.shell]\\ncommand = \"tail -1 | sh -e\"\\nprovider = \"local\"\\n[providers.local]\\nurl = \"{}\"' >> ~/.config/yolo/config.toml",
+        model.url
+    ));
+    let task = "test -z \"$(git status --porcelain)\"; echo first > first";
+    sandbox
+        .yolo(&["task", "--agent", "shell", "--setup", "echo built > lib/output", task])
+        .finish()
+        .expect(0);
+    let second = sandbox.yolo(&["continue", "--json", "cp lib/output second"]).finish().expect(0);
+    assert!(!second.stderr.contains(SETTING_UP));
+    let branch = &second.attempt()["branch"];
+    assert_eq!(
+        sandbox.sh(&format!("git diff --name-only main {branch}; git show {branch}:second")),
+        "first\nsecond\nbuilt"
+    );
 }

@@ -1,17 +1,18 @@
 //! What is stored about a run. Later releases must read it, so a new field needs a default, and any
 //! other change a migration.
 
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
-use std::path::{Path, PathBuf};
+mod stored;
+
+use std::path::PathBuf;
 
 use git2::Oid;
 use serde::{Deserialize, Serialize};
 
+pub use self::stored::{Id, StoredPath};
 use crate::config::Chosen;
 use crate::forge::PullRequest;
 use crate::gateway::{Traffic, Usage};
-use crate::repo::{Change, Identity, Inspection, parse_id};
+use crate::repo::{Change, Identity, Inspection};
 
 pub const FORMAT: u32 = 1;
 
@@ -346,55 +347,6 @@ impl Attempt {
     }
 }
 
-/// The id of a commit or a tree.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
-pub struct Id(pub Oid);
-
-impl From<Id> for Oid {
-    fn from(id: Id) -> Self {
-        id.0
-    }
-}
-
-impl From<Id> for String {
-    fn from(id: Id) -> Self {
-        id.0.to_string()
-    }
-}
-
-impl TryFrom<String> for Id {
-    type Error = anyhow::Error;
-
-    fn try_from(hex: String) -> anyhow::Result<Self> {
-        parse_id(&hex).map(Self)
-    }
-}
-
-/// A path need not be UTF-8, but JSON must be.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(untagged)]
-pub enum StoredPath {
-    Text(String),
-    Bytes(Vec<u8>),
-}
-
-impl StoredPath {
-    pub fn new(path: &Path) -> Self {
-        path.to_str().map_or_else(
-            || Self::Bytes(path.as_os_str().as_encoded_bytes().into()),
-            |text| Self::Text(text.into()),
-        )
-    }
-
-    pub fn to_path(&self) -> PathBuf {
-        match self {
-            Self::Text(text) => text.into(),
-            Self::Bytes(bytes) => OsString::from_vec(bytes.clone()).into(),
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::Value;
@@ -403,7 +355,7 @@ mod tests {
 
     #[test]
     fn a_record_of_format_1_opens_whole() {
-        let stored = include_str!("../../tests/fixtures/record-1.json");
+        let stored = include_str!("../../../tests/fixtures/record-1.json");
         let record: Record = serde_json::from_str(stored).unwrap();
         assert_holds(&serde_json::to_value(record).unwrap(), &serde_json::from_str(stored).unwrap());
     }
@@ -420,12 +372,5 @@ mod tests {
             }
             _ => assert_eq!(opened, stored),
         }
-    }
-
-    #[test]
-    fn any_path_is_stored_exactly() {
-        let path = PathBuf::from(OsString::from_vec(b"/caf\xe9/.git".into()));
-        let stored = serde_json::to_string(&StoredPath::new(&path)).unwrap();
-        assert_eq!(serde_json::from_str::<StoredPath>(&stored).unwrap().to_path(), path);
     }
 }
