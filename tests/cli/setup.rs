@@ -2,6 +2,7 @@
 
 use rustix::process::Signal;
 
+use crate::agents::keys;
 use crate::follow_ups::model;
 use crate::support::{Sandbox, Start};
 
@@ -108,17 +109,13 @@ fn a_service_starts_first_and_a_clock_that_slept_catches_up() {
 #[test]
 fn a_follow_up_keeps_the_setup_whose_files_in_a_submodule_stay_out_too() {
     let (sandbox, model) = (Sandbox::new(), model("true", &[]));
-    sandbox.sh(&format!(
-        "git clone -q . ../lib; git -c protocol.file.allow=always submodule -q add ../lib; git commit -qm Lib
-        printf '[agents.shell]\\ncommand = \"tail -1 | sh -e\"\\nprovider = \"local\"\\n[providers.local]\\nurl = \"{}\"' >> ~/.config/yolo/config.toml",
-        model.url
-    ));
+    sandbox.sh(r#"git clone -q . ../lib; git -c protocol.file.allow=always submodule -q add ../lib; git commit -qm Lib
+        printf '[agents.shell]\ncommand = "tail -1 | sh -e"\nprovider = "anthropic"' >> ~/.config/yolo/config.toml"#);
+    let yolo =
+        |arguments: &[&str]| sandbox.yolo(arguments).envs(keys("claude", &model.url)).finish().expect(0);
     let task = "test -z \"$(git status --porcelain)\"; echo first > first";
-    sandbox
-        .yolo(&["task", "--agent", "shell", "--setup", "echo built > lib/output", task])
-        .finish()
-        .expect(0);
-    let second = sandbox.yolo(&["continue", "--json", "cp lib/output second"]).finish().expect(0);
+    yolo(&["task", "--agent", "shell", "--setup", "echo built > lib/output", task]);
+    let second = yolo(&["continue", "--json", "cp lib/output second"]);
     assert!(!second.stderr.contains(SETTING_UP));
     let branch = &second.attempt()["branch"];
     assert_eq!(
