@@ -76,14 +76,23 @@ async fn start_and_run(
         let started = match spawn(start, "".as_ref(), exec, streams)? {
             Ok(process) => tokio::select! {
                 ending = supervise(process, control, network) => ending?,
-                () = mention_slow_start(&stderr) => unreachable!("it has no end"),
+                () = lose_patience(&stderr, exec.start_is_optional) => Ending::Exited(0),
             },
             Err(code) => Ending::Exited(code),
         };
         if let Ending::Exited(code @ 1..) | Ending::Stopped(code) = started {
             let mut log = tokio::fs::File::open(format!("{}{START_LOG}", system::ROOT)).await?;
-            tokio::io::copy(&mut log, &mut pipe::Sender::from_owned_fd(stderr.into())?).await?;
-            return Ok((code, true));
+            let mut shown = tokio::fs::File::from_std(OwnedFd::from(stderr.try_clone()?).into());
+            tokio::io::copy(&mut log, &mut shown).await?;
+            if !exec.start_is_optional || matches!(started, Ending::Stopped(_)) {
+                return Ok((code, true));
+            }
+            shown
+                .write_all(
+                    format!("postStartCommand exited with status {code}; going on without it\n").as_bytes(),
+                )
+                .await?;
+            shown.flush().await?;
         }
     }
     let code =
@@ -98,10 +107,14 @@ async fn start_and_run(
     Ok((code, false))
 }
 
-async fn mention_slow_start(mut stderr: &io::PipeWriter) {
+/// Editors leave a dev container's start command running, so that one is waited for only so long.
+async fn lose_patience(mut stderr: &io::PipeWriter, is_optional: bool) {
     tokio::time::sleep(SLOW_START).await;
-    let _ = writeln!(stderr, "`start` is still running; to leave a server running, end its command with &");
-    std::future::pending().await
+    if !is_optional {
+        let _ =
+            writeln!(stderr, "`start` is still running; to leave a server running, end its command with &");
+        std::future::pending().await
+    }
 }
 
 /// Gives the new process, or the status with which a shell would have failed to start it.

@@ -92,6 +92,8 @@ pub struct Exec {
     pub argv: Vec<OsString>,
     /// What runs to its end first, at the top of the workspace.
     pub start: Option<Vec<OsString>>,
+    /// Whether the command runs even if that fails or takes long.
+    pub start_is_optional: bool,
     /// Whether [`Request::Seal`] may follow.
     pub builds_layer: bool,
     pub env: Vec<(String, String)>,

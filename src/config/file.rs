@@ -188,7 +188,7 @@ fn fill<T>(field: &mut Vec<T>, value: &Value, parse: fn(&str) -> Result<T, Strin
 /// A list is a script's commands. By itself, bash would go on after a failure to the left of `&&`.
 fn read_script(field: &mut Option<Script>, value: &Value) -> Result<(), String> {
     *field =
-        Some(Script::given(&list(value, |line| Ok(line.to_owned()))?.join("\n(exit $?)\n"), "".as_ref()));
+        Some(Script::given(&list(value, |line| Ok(line.to_owned()))?.join("\n(exit $?); "), "".as_ref()));
     Ok(())
 }
 

@@ -15,6 +15,9 @@ use crate::error::Problem;
 use crate::process::Run;
 use crate::text::shell_word;
 
+/// Each becomes an ignore rule, and a line of the run's record.
+const MAX_SPELLED_OUT: usize = 1000;
+
 impl Repo {
     /// The topmost files and folders, at or below `wanted`, that `commit` lacks. `None` if there is nothing there.
     pub async fn untracked(&self, commit: Option<Oid>, wanted: &Path) -> Result<Option<Vec<PathBuf>>> {
@@ -30,7 +33,33 @@ impl Repo {
         ensure!(is_inside(top, &real), refused("a link leads out of the checkout", &instead));
         let mut found = Vec::new();
         self.find_untracked(commit, top, "".as_ref(), "".as_ref(), &wanted, &mut found).await?;
-        Ok(Some(found))
+        Ok(Some(self.spell_out(top, found).await?))
+    }
+
+    /// Gives a folder that git does not ignore as what is in it, so that a new file there is still the agent's work.
+    async fn spell_out(&self, top: &Path, mut level: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+        let mut paths = Vec::new();
+        while !level.is_empty() {
+            let is_folder =
+                |path: &PathBuf| top.join(path).symlink_metadata().is_ok_and(|found| found.is_dir());
+            let (folders, files): (Vec<_>, Vec<_>) =
+                std::mem::take(&mut level).into_iter().partition(is_folder);
+            paths.extend(files);
+            for folder in folders {
+                let names = fs::read_dir(top.join(&folder))?.map(|entry| Ok(folder.join(entry?.file_name())));
+                let mut inside = names.collect::<Result<Vec<_>>>()?;
+                inside.retain(|path| is_plain(path));
+                let mut ask = self.git_in(top);
+                ask.args(["check-ignore", "--no-index"]).arg(Path::new(".").join(&folder));
+                let has_room = paths.len() + level.len() + inside.len() <= MAX_SPELLED_OUT;
+                if has_room && !inside.is_empty() && matches!(ask.answer().await, Ok(None)) {
+                    level.extend(inside);
+                } else {
+                    paths.push(folder);
+                }
+            }
+        }
+        Ok(paths)
     }
 
     /// `tree` stands at `folder` in this repository, and this repository at `own` below `top`.

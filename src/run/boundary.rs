@@ -14,7 +14,7 @@ use super::provision::Stack;
 use super::site::Site;
 use super::{Context, Plan};
 use crate::agent::Worker;
-use crate::config::{Script, Settings};
+use crate::config::Settings;
 use crate::event::Reporter;
 use crate::gateway::{Account, Blueprint, Budget, Gateway, Mode, Model, Network};
 use crate::registry::{Registries, conda_forge};
@@ -40,8 +40,6 @@ const AUTHORITY_VARIABLES: [&str; 8] = [
 /// An image's variables outrank these, but not the next.
 const DEFAULTS: [(&str, &str); 3] = [("SHELL", BASH), ("LANG", "C.UTF-8"), ("TERM", "dumb")];
 const IDENTITY: [(&str, &str); 3] = [("HOME", HOME), ("USER", USER), ("LOGNAME", USER)];
-/// How long a dev container's start command is waited for. Editors leave it running.
-const DERIVED_START_SECONDS: u32 = 60;
 
 pub struct Boundary<'a> {
     settings: &'a Settings,
@@ -155,7 +153,8 @@ impl<'a> Boundary<'a> {
         let start = self.settings.environment.start.as_ref().filter(|start| !start.text.trim().is_empty());
         Exec {
             argv,
-            start: start.map(start_command),
+            start: start.map(|start| shell(&start.text)),
+            start_is_optional: start.is_some_and(|start| start.is_derived),
             builds_layer: false,
             env: env.into_iter().collect(),
             folder: folder.into(),
@@ -177,13 +176,6 @@ impl<'a> Boundary<'a> {
 /// A failure counts on any line, and anywhere in a pipeline.
 pub fn shell(script: &str) -> Vec<OsString> {
     [BASH, "-eo", "pipefail", "-c", script].map(Into::into).into()
-}
-
-/// One that nobody wrote for yolo must neither stop the run nor hold it for long.
-fn start_command(script: &Script) -> Vec<OsString> {
-    let patient = format!("\"$@\" & sleep {DERIVED_START_SECONDS} & wait -n; true");
-    let wrapper = [BASH, "-c", &patient, "start"].map(Into::into);
-    wrapper.into_iter().filter(|_| script.is_derived).chain(shell(&script.text)).collect()
 }
 
 /// Login shells and sudo would each set a PATH of their own, without the project's toolchains.

@@ -78,10 +78,14 @@ pub async fn execute(
         // A program can end before yolo has stopped it.
         let stop = stopped.take().or(watch.look().err());
         let conclusion = transcript.conclude();
-        let (status, problem) = stop.unwrap_or_else(|| match &exit {
+        let (status, mut problem) = stop.unwrap_or_else(|| match &exit {
             Ok(exit) => judge(title, site.ground.settings.size, exit, reader.map(|_| &conclusion)),
             Err(_) => (Status::Error, None),
         });
+        if status == Status::TimedOut && exit.as_ref().is_ok_and(|exit| exit.start_failed) {
+            let message = format!("timed out while `start` was still running, so {title} did not run");
+            problem = Some(Problem::failure(message, "to leave a server running, end its command with &"));
+        }
         let (answer, proposed_message) = conclusion.said.as_deref().map(wording::split_answer).unzip();
         Ok(Ending {
             status,

@@ -33,12 +33,19 @@ pub fn announce(reporter: &Reporter, plan: &Plan) {
 
 pub async fn uncommitted(reporter: &Reporter, ground: &Ground) -> Result<()> {
     // Git's failure to look at the user's files is no reason to refuse a run that does not use them.
-    let Base { is_head, is_dirty, copied, .. } = &ground.base;
+    let Base { is_head, is_dirty, copied, named, .. } = &ground.base;
     if *is_head && !is_dirty {
         let mut paths = ground.repo.uncommitted().await.unwrap_or_default();
-        paths.retain(|path| {
-            !copied.iter().any(|copied| Path::new(OsStr::from_bytes(path)).starts_with(copied))
-        });
+        // Git names an untracked folder as a whole, and `copied` may list its files.
+        let is_copied = |path: &Path| {
+            copied.iter().any(|copied| {
+                path.starts_with(copied)
+                    || copied.starts_with(path) && named.iter().any(|named| path.starts_with(named))
+            })
+        };
+        paths.retain(|path| !is_copied(OsStr::from_bytes(path).as_ref()));
+        // The host reads that from the checkout, so it counts all the same.
+        paths.retain(|path| path != b"yolo.toml");
         if !paths.is_empty() {
             let hint = Some("to bring them in, add: --dirty".into());
             reporter.notice(format!("uncommitted changes stay out of the VM: {}", names(&paths)), hint);

@@ -80,7 +80,8 @@ pub async fn recover(
 
     let subjects = SetOnce::new_with(Some(repo.subjects(repo.resolve("HEAD").await?, STYLE_SAMPLE).await?));
     let [commit, fork] = [record.start, record.report.base].map(|id| id.map(Oid::from));
-    let base = Base { commit, fork, copied: record.copied(), ..Base::default() };
+    let named = record.lineage.named.iter().map(super::record::StoredPath::to_path).collect();
+    let base = Base { commit, fork, copied: record.copied(), named, ..Base::default() };
     reporter.waiting("preparing the base");
     interrupts.cancel(folder.stage().mend(host, &repo, &base, &record.author)).await?;
     let image = interrupts.cancel(BaseImage::ensure(host, settings.debian_mirror.as_ref(), reporter)).await?;

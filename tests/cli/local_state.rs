@@ -71,11 +71,12 @@ fn what_is_copied_never_comes_back_and_what_is_kept_is_plain_data() {
     let sandbox = Sandbox::new();
     sandbox.sh("printf '.env\\nout\\n' > .gitignore; mkdir data; touch data/tracked; git add -A; git commit -qm More
         echo PLANTED-env > .env; echo PLANTED-data > data/rows; echo home > ~/secret; ln -s ~/secret away; ln -s ~/secret data/link
-        echo unnamed > out; ln -s ../out data/inward; mkdir data/certs; echo PLANTED-key > data/certs/key");
+        echo unnamed > out; ln -s ../out data/inward; mkdir data/certs; echo PLANTED-key > data/certs/key
+        mkdir fresh; touch fresh/.env");
     sandbox.run(&["--copy", "away"], "true").finish().expect(2).says("a link leads out of the checkout");
     sandbox.run(&["--copy", "typo"], "true").finish().expect(2).says("there is no typo to copy");
     let script = "test ! -e data/link; test -L data/link; test -L data/inward; test ! -e data/inward; mv data/certs moved
-         echo $(cat .env data/rows | wc -l) > count; cp .env twin; echo more >> .env
+         echo $(cat .env data/rows | wc -l) > count; cp .env twin; touch fresh/new; echo more >> .env
         git add -Af; git commit -qm All; git rm -q --cached .env; git commit -qm Undo
         echo again >> data/rows; echo stashed > hello.txt; git stash -q
         mkdir -p out/a; echo report > out/a/.report.html; chmod +x out/a/.report.html; ln -s /etc/passwd out/link";
@@ -85,6 +86,8 @@ fn what_is_copied_never_comes_back_and_what_is_kept_is_plain_data() {
         ".env",
         "--copy",
         "data",
+        "--copy",
+        "fresh",
         "--keep",
         "out",
         "--keep",
@@ -98,7 +101,7 @@ fn what_is_copied_never_comes_back_and_what_is_kept_is_plain_data() {
         .expect(0)
         .says("stay out of the VM: away\nhint: to bring them in, add: --dirty");
     let attempt = result
-        .says("taken out of every commit: .env, data/inward, data/link and 3 more")
+        .says("taken out of every commit: .env, data/inward, data/link and 4 more")
         .says("kept out/a/.report.html as")
         .attempt();
     let [kept] = &attempt["kept"].as_array().unwrap()[..] else { panic!("{attempt}") };
@@ -116,6 +119,6 @@ fn what_is_copied_never_comes_back_and_what_is_kept_is_plain_data() {
     let leaks = "{ git cat-file --batch-all-objects --batch; cat ../patch ~/.local/state/yolo/runs/*/*.patch; } | grep -a 'PLANTED-' || true";
     assert_eq!(
         sandbox.sh(&format!("{leaks}; git am -q ../patch; git diff --name-only ORIG_HEAD; xargs < count")),
-        "count\n2 1"
+        "count\nfresh/new\n2 1"
     );
 }

@@ -104,6 +104,12 @@ fn a_service_starts_first_and_a_clock_that_slept_catches_up() {
     sandbox.sh("echo \"start = 'echo no database; exit 3'\" > yolo.toml");
     let run = sandbox.run(&[], "touch ran").finish().expect(1).says("no database");
     assert_eq!(run.says("`start` exited with status 3, so the command did not run").stdout, "");
+
+    sandbox.sh("echo \"start = 'sleep 9999'\" > yolo.toml");
+    sandbox.run(&["--timeout", "1s"], "true").finish().expect(124).says("while `start` was still running");
+
+    sandbox.sh(r#"rm yolo.toml; echo '{"postStartCommand": "echo no server; exit 4"}' > .devcontainer.json"#);
+    sandbox.run(&[], "true").finish().expect(0).says("no server\npostStartCommand exited with status 4");
 }
 
 #[test]

@@ -139,7 +139,8 @@ impl Reader {
         if (lacks_system && image.is_none()) || self.invalid.iter().any(|key| key == "image") {
             if setup.take().is_some() | start.take().is_some() | !std::mem::take(&mut env).is_empty() {
                 notices.push(format!(
-                    "{file}: its commands and variables are left out too, since they need its image"
+                    "{file}: its commands and variables are left out too, since they need its image; \
+                     build that, and name it with --image"
                 ));
             }
         } else if !self.values.host_variables.is_empty() {

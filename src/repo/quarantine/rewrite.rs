@@ -36,7 +36,10 @@ impl Rules {
         Parcel { sent, earlier, .. }: &Parcel,
     ) -> Result<Self> {
         let history = Repository::open_bare(stage.history())?;
-        let twins = Twins::of(base.copied.iter().map(|path| stage.copied().join(path)), &history)?;
+        let twins = Twins::of(
+            base.copied.iter().map(|path| (stage.copied().join(path), !base.named.contains(path))),
+            &history,
+        )?;
         let sent =
             sent.lfs.iter().map(|(hash, blob)| Ok((hash.clone(), parse_id(blob)?))).collect::<Result<_>>()?;
         let stores = [stage.lfs_store(), Store::within(earlier)];

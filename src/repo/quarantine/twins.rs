@@ -18,8 +18,9 @@ const MIN_TELLING_BYTES: u64 = 32;
 pub struct Twins(HashSet<(Oid, Option<OsString>)>);
 
 impl Twins {
-    pub fn of(copied: impl Iterator<Item = PathBuf>, history: &Repository) -> Result<Self> {
-        let mut pending = copied.map(|path| (path, false)).collect::<VecDeque<_>>();
+    /// With each path goes whether it was only found in a folder, and not named.
+    pub fn of(copied: impl Iterator<Item = (PathBuf, bool)>, history: &Repository) -> Result<Self> {
+        let mut pending = copied.collect::<VecDeque<_>>();
         let (mut twins, mut room) = (HashSet::new(), MAX_TOTAL_BYTES);
         for _ in 0..MAX_PATHS {
             let Some((path, is_in_folder)) = pending.pop_front() else { break };
