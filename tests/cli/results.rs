@@ -18,7 +18,7 @@ fn a_command_becomes_a_branch_and_a_record() {
     let result = result
         .says("1G memory, 2G disk")
         .says("\none\ntwo\nthree\n")
-        .says("stay out of the VM: hello.txt, yolo.toml");
+        .says("stay out of the VM: hello.txt\n");
 
     let report: Value = serde_json::from_str(&result.stdout).unwrap();
     let (id, attempt) = (report["run"].as_str().unwrap(), result.attempt());
