@@ -15,7 +15,7 @@ use yolo_protocol::message::Layer;
 
 use crate::mounts::mount_with;
 use crate::seal::Before;
-use crate::workspace::{FILES, GIT_DIR};
+use crate::workspace::{CHANGES, FILES, GIT_DIR};
 
 pub const IMAGE: &str = "/run/yolo/layers/image";
 const TOOLS: &str = "/run/yolo/layers/tools";
@@ -65,9 +65,21 @@ pub fn kind_of(path: &Path) -> Option<FileType> {
     Some(FileType::from_raw_mode(rustix::fs::fstat(file).ok()?.st_mode))
 }
 
-/// The command's `info/exclude` without what [`settle`] added, which can also cover a file of the command's own.
-pub fn without_rules(exclude: Vec<u8>) -> Vec<u8> {
-    without(exclude, &fs::read(Path::new(SETUP).join(RULES)).unwrap_or_default())
+/// The command's `info/exclude` without those rules from [`settle`] that could cover a file of the command's own.
+/// The others spare git from listing folders that nothing has touched.
+pub fn without_rules(mut exclude: Vec<u8>) -> Vec<u8> {
+    let rules = fs::read(Path::new(SETUP).join(RULES)).unwrap_or_default();
+    let is_untouched = |rule: &&[u8]| {
+        let top = rule.split(|byte| b"/\n".contains(byte)).nth(1).unwrap_or_default();
+        let is_literal = !top.iter().any(|byte| b"\\?".contains(byte));
+        !rule.starts_with(b"/")
+            || is_literal && kind_of(&Path::new(CHANGES).join(OsStr::from_bytes(top))).is_none()
+    };
+    if let Some(start) = memchr::memmem::rfind(&exclude, &rules) {
+        let kept = rules.split_inclusive(|&byte| byte == b'\n').filter(is_untouched);
+        exclude.splice(start..start + rules.len(), kept.flatten().copied());
+    }
+    exclude
 }
 
 /// The text less the last place where `part` stands in it.

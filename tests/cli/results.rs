@@ -15,10 +15,8 @@ fn a_command_becomes_a_branch_and_a_record() {
         echo one; echo two > /dev/stderr; printf '\\033]52;c;eA==\\007\\033[31mthree'";
     let mut run = sandbox.run(&["--json", "--env", "B=flag=1"], script);
     let result = run.current_dir(sandbox.repo.join("sub")).start_with_input(b"piped\n").finish().expect(0);
-    let result = result
-        .says("1G memory, 2G disk")
-        .says("\none\ntwo\nthree\n")
-        .says("stay out of the VM: hello.txt\n");
+    let result =
+        result.says("1G memory, 2G disk").says("\none\ntwo\nthree\n").says("stay out of the VM: hello.txt\n");
 
     let report: Value = serde_json::from_str(&result.stdout).unwrap();
     let (id, attempt) = (report["run"].as_str().unwrap(), result.attempt());
