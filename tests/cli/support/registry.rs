@@ -12,7 +12,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::image::{Image, MANIFEST};
-use super::{Sandbox, eventually};
+use super::{Sandbox, eventually, setting};
 
 pub const PASSWORD: &str = "registry-password-5d1e8c";
 
@@ -35,7 +35,7 @@ impl Registry {
         });
         fs::write(folder.join("config.yml"), config.to_string()).unwrap();
         let log = File::create(folder.join("log")).unwrap();
-        let mut command = sandbox.command("docker-registry");
+        let mut command = sandbox.command(setting("REGISTRY").unwrap_or("docker-registry".into()));
         command.arg("serve").arg(folder.join("config.yml")).current_dir("/");
         command.stdout(log.try_clone().unwrap()).stderr(log);
         // SAFETY: the closure makes one system call, as the time between fork and exec demands.
