@@ -67,6 +67,19 @@ pub enum Layer {
     Setup,
 }
 
+impl Layer {
+    pub const ALL: [Self; 3] = [Self::Image, Self::Tools, Self::Setup];
+
+    /// For a link to its disk.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Image => "image",
+            Self::Tools => "tools",
+            Self::Setup => "setup",
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Sealed {
     /// The first few tracked paths that the command changed, which the layer leaves out.

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::devcontainer::Devcontainer;
 use crate::image::oci::Source;
+use crate::repo::globs;
 
 #[derive(Debug, Default)]
 pub struct Environment {
@@ -48,17 +49,10 @@ pub struct Patterns(GlobSet);
 impl Patterns {
     pub fn new(patterns: &[String]) -> Result<Self, String> {
         let mut set = GlobSet::builder();
-        for pattern in patterns {
-            let name = pattern.trim_end_matches('/');
-            let start = if name.contains('/') { "" } else { "**/" };
+        for glob in patterns.iter().flat_map(|pattern| globs(pattern, "".as_ref())) {
             for end in ["", "/**"] {
-                let glob = format!("{start}{}{end}", name.trim_start_matches("./").trim_start_matches('/'));
-                set.add(
-                    GlobBuilder::new(&glob)
-                        .literal_separator(true)
-                        .build()
-                        .map_err(|error| error.kind().to_string())?,
-                );
+                let glob = GlobBuilder::new(&format!("{glob}{end}")).literal_separator(true).build();
+                set.add(glob.map_err(|error| error.kind().to_string())?);
             }
         }
         set.build().map(Self).map_err(|error| error.to_string())
@@ -151,6 +145,22 @@ impl From<Devcontainer> for Environment {
             start,
             container_env: env,
             ..Self::default()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_match_as_in_a_gitignore() {
+        let patterns = Patterns::new(&["*.lock", "deps/", "/top", "./web/a.json"].map(String::from)).unwrap();
+        for path in ["a.lock", "sub/a.lock", "sub/deps/a", "top", "top/a", "web/a.json"] {
+            assert!(patterns.matches(path.as_bytes()), "{path}");
+        }
+        for path in ["a.locks", "sub/top", "sub/web/a.json"] {
+            assert!(!patterns.matches(path.as_bytes()), "{path}");
         }
     }
 }

@@ -146,8 +146,7 @@ impl Bay {
 
     /// Where the links to the layers' disks are, if the VM has those layers.
     pub fn layers(&self) -> [(Layer, PathBuf); 3] {
-        [(Layer::Image, "image"), (Layer::Tools, "tools"), (Layer::Setup, "setup")]
-            .map(|(layer, name)| (layer, self.0.join(name)))
+        Layer::ALL.map(|layer| (layer, self.0.join(layer.name())))
     }
 
     /// The disks of the layers in every run's bays, some of which may wait for a recovery.

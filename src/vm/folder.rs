@@ -58,7 +58,7 @@ impl VmFolder {
             path: path.canonicalize()?,
             layers: layers.iter().map(|(layer, _)| *layer).collect(),
         };
-        let layers = layers.iter().map(|(layer, disk)| (name_of(*layer), disk.clone()));
+        let layers = layers.iter().map(|(layer, disk)| (layer.name(), disk.clone()));
         for (name, target) in [(KERNEL, image.kernel()), (SYSTEM, image.system()), (SCRATCH, scratch.into())]
             .into_iter()
             .chain(layers)
@@ -91,7 +91,7 @@ impl VmFolder {
 
     /// In the order in which the guest expects them.
     pub fn disks(&self) -> impl Iterator<Item = Disk> {
-        let layers = self.layers().map(|layer| (name_of(layer), true));
+        let layers = self.layers().map(|layer| (layer.name(), true));
         let all = [(SYSTEM, true), (SCRATCH, false), (RESULT, false)].into_iter().chain(layers);
         all.map(|(name, read_only)| Disk { name, read_only })
     }
@@ -126,14 +126,6 @@ impl VmFolder {
 impl Drop for VmFolder {
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(&self.path);
-    }
-}
-
-fn name_of(layer: Layer) -> &'static str {
-    match layer {
-        Layer::Image => "image",
-        Layer::Tools => "tools",
-        Layer::Setup => "setup",
     }
 }
 

@@ -1,5 +1,6 @@
 //! What one commit needs under it, by the settings and by its own files.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use crate::config::{Script, Settings};
@@ -36,13 +37,14 @@ impl Recipe {
             "{:?}",
             (&tools, command, &project.path, &project.env, &environment.container_env, &settings.env)
         );
+        let manifests = project.inputs.iter().map(String::as_str).collect::<HashSet<_>>();
         let inputs = listing.entries().filter(|(path, entry)| match &environment.setup_inputs {
             Some(patterns) => patterns.matches(path),
             // The user's own command may install from a lockfile in a submodule.
             None if entry.starts_with(b"160000") => setup.as_ref().is_some_and(|setup| !setup.is_derived),
-            None => str::from_utf8(path).is_ok_and(|path| {
-                project::is_lockfile(path) || project.inputs.iter().any(|input| input == path)
-            }),
+            None => {
+                str::from_utf8(path).is_ok_and(|path| project::is_lockfile(path) || manifests.contains(path))
+            }
         });
         let inputs = setup.is_some().then_some(inputs).into_iter().flatten().flat_map(<[_; 2]>::from);
         let key = Key::of([words.as_bytes()].into_iter().chain(inputs));
